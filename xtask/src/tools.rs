@@ -1,0 +1,89 @@
+//! The pinned programs that the lab runs, kept in the user's cache folder.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{conda, run};
+
+const CONDA: &[&str] =
+    &["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "go-nocgo=1.26", "python=3.11", "pip"];
+const PYPI: &[&str] = &["python-libmaas==0.6.8", "setuptools<81"];
+/// Versions are pinned in `tools/go.mod`. Two packages end in `kubeadm`, so each output is named.
+const GO: &[(&str, &str)] = &[
+    ("etcd", "go.etcd.io/etcd/server/v3"),
+    ("capi-core", "sigs.k8s.io/cluster-api/core"),
+    ("capi-bootstrap", "sigs.k8s.io/cluster-api/bootstrap/kubeadm"),
+    ("capi-control-plane", "sigs.k8s.io/cluster-api/controlplane/kubeadm"),
+    ("clusterctl", "sigs.k8s.io/cluster-api/cmd/clusterctl"),
+];
+
+/// Installs whatever is missing, and returns the folder whose `bin` holds the programs.
+pub fn install() -> Result<PathBuf> {
+    let cache = cache_folder()?;
+    let prefix = cache.join("tools");
+    fs::create_dir_all(&prefix).with_context(|| format!("cannot create {}; set CORTEN_CACHE", prefix.display()))?;
+    // Two checkouts may share the cache.
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+
+    step(&prefix, "conda-forge", &CONDA.join(", "), "", || conda::install(CONDA, &prefix, &cache.join("downloads")))?;
+    step(&prefix, "PyPI", &PYPI.join(", "), "", || {
+        run(Command::new(prefix.join("bin/python"))
+            .args(["-m", "pip", "install", "--quiet", "--root-user-action=ignore"])
+            .args(PYPI))
+    })?;
+    let programs: Vec<_> = GO.iter().map(|(name, _)| *name).collect();
+    step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || build_go(&prefix, &cache))?;
+    Ok(prefix)
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let folder = variable("CORTEN_CACHE").or_else(|| Some(user_cache()?.join("corten")));
+    Ok(std::path::absolute(folder.context("there is no home folder to keep the tools in; set CORTEN_CACHE")?)?)
+}
+
+/// Runs `install` unless it has already succeeded for the same packages and pins.
+fn step(prefix: &Path, source: &str, packages: &str, pins: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = prefix.join(format!(".installed from {source}"));
+    let wanted = format!("{packages}\n{pins}");
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    eprintln!("Installing {packages} from {source} into {}", prefix.display());
+    install().with_context(|| format!("cannot install {packages} from {source}"))?;
+    Ok(fs::write(stamp, wanted)?)
+}
+
+fn build_go(prefix: &Path, cache: &Path) -> Result<()> {
+    let go = || {
+        let mut go = Command::new(prefix.join("bin/go"));
+        go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tools"))
+            .env_remove("GOROOT")
+            .env("CGO_ENABLED", "0")
+            .env("GOTOOLCHAIN", "local")
+            .env("GOFLAGS", "-modcacherw -buildvcs=false")
+            .env("GOMODCACHE", cache.join("go/modules"))
+            .env("GOCACHE", cache.join("go/build"));
+        go
+    };
+    for (index, (name, package)) in GO.iter().enumerate() {
+        eprintln!("Building {name} ({} of {})", index + 1, GO.len());
+        run(go().args(["build", "-ldflags=-s -w", "-o"]).arg(prefix.join("bin").join(name)).arg(package))?;
+    }
+
+    // The lab installs Cluster API's CRDs and webhooks from the module that it built.
+    let listed = go().args(["list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"]).output()?;
+    ensure!(listed.status.success(), "{}", String::from_utf8_lossy(&listed.stderr));
+    let link = prefix.join("cluster-api");
+    if link.is_symlink() {
+        fs::remove_file(&link)?;
+    }
+    Ok(std::os::unix::fs::symlink(String::from_utf8(listed.stdout)?.trim(), link)?)
+}
