@@ -1,0 +1,91 @@
+//! Admission rules that a schema cannot state, as pure functions.
+
+use std::fmt::Display;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Object, Spec, capi};
+
+/// A create, or an update of `old`.
+pub struct Change<'a> {
+    pub new: &'a Value,
+    pub old: Option<&'a Value>,
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Findings {
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Findings {
+    pub fn refuse(&mut self, path: impl Display, why: impl Display) {
+        self.errors.push(format!("{path}: {why}"));
+    }
+
+    pub fn warn(&mut self, path: impl Display, why: impl Display) {
+        self.warnings.push(format!("{path}: {why}"));
+    }
+
+    /// Refuses a change to a field of a template.
+    pub fn frozen<T: PartialEq>(&mut self, path: &str, old: &T, new: &T) {
+        if old != new {
+            self.refuse(path, "is immutable; create another template and point to that one");
+        }
+    }
+}
+
+pub trait Rules: Spec {
+    fn check(_object: &Object<Self>, _findings: &mut Findings) {}
+
+    /// Refuses changes to immutable fields.
+    fn check_change(_old: &Self, _new: &Self, _findings: &mut Findings) {}
+}
+
+pub type Check = fn(&Change) -> Findings;
+
+pub(crate) fn check<S: Rules>(change: &Change) -> Findings {
+    let mut findings = Findings::default();
+    let new = match Object::<S>::deserialize(change.new) {
+        Ok(new) => new,
+        Err(error) => {
+            findings.refuse(S::KIND.name, error);
+            return findings;
+        }
+    };
+    S::check(&new, &mut findings);
+    // ClusterClass learns that a template must be rotated by trying the change as a dry run.
+    let topology_probe = change.dry_run && new.metadata.annotation(capi::TOPOLOGY_DRY_RUN).is_some();
+    // An old object that cannot be read must stay repairable.
+    if !topology_probe && let Some(Ok(old)) = change.old.map(Object::<S>::deserialize) {
+        S::check_change(&old.spec, &new.spec, &mut findings);
+    }
+    findings
+}
+
+/// A mutating webhook, which answers with JSON Patch operations.
+pub struct Mutation {
+    pub kind: crate::Kind,
+    pub patch: fn(&Value) -> Vec<Value>,
+}
+
+/// Cluster API 1.10 and older dropped an empty `advertiseAddress` from these templates, so such YAML is common.
+/// Newer releases refuse it.
+pub const EMPTY_ADVERTISE_ADDRESS: Mutation = Mutation {
+    kind: crate::Kind::new(
+        "controlplane.cluster.x-k8s.io",
+        "v1beta1",
+        "KubeadmControlPlaneTemplate",
+        "kubeadmcontrolplanetemplates",
+    ),
+    patch: |template| {
+        ["initConfiguration", "joinConfiguration/controlPlane"]
+            .map(|section| format!("/spec/template/spec/kubeadmConfigSpec/{section}/localAPIEndpoint/advertiseAddress"))
+            .into_iter()
+            .filter(|path| template.pointer(path).is_some_and(|address| address == ""))
+            .map(|path| json!({ "op": "remove", "path": path }))
+            .collect()
+    },
+};

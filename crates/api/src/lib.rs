@@ -1,0 +1,26 @@
+//! The kinds that corten serves, with their schemas and admission rules, and views of the kinds that it reads.
+//! Nothing here does I/O.
+
+pub mod admission;
+pub mod capi;
+pub mod condition;
+pub mod core;
+pub mod crd;
+pub mod maas;
+mod meta;
+mod object;
+pub mod rbac;
+mod schema;
+
+pub(crate) use corten_api_macro::shape;
+pub use meta::{Key, Meta, Owner};
+pub use object::{Kind, NoStatus, Object, Resource, Spec};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Go clients write an unset string as `""`.
+pub fn non_empty(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.is_empty())
+}

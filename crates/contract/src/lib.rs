@@ -1,0 +1,14 @@
+//! Cluster API's infrastructure contracts, v1beta1 and v1beta2 at once. A provider supplies only what is particular
+//! to its hardware, as a [`cluster::Backend`] and a [`machine::Backend`].
+
+pub mod cluster;
+pub mod machine;
+pub mod node;
+mod workload;
+
+use corten_api::{Resource, capi::Machine, rbac::Permission};
+pub use workload::Workloads;
+
+pub fn permissions() -> Vec<Permission> {
+    vec![Permission::read(Machine::KIND)]
+}

@@ -1,0 +1,191 @@
+//! One watched, indexed copy of a kind, which also sees our own writes.
+
+mod store;
+
+use std::sync::Arc;
+
+use corten_api::{Key, Kind, Meta, Resource};
+use parking_lot::Mutex;
+use serde::Serialize;
+use store::{Indexer, Store, Topic};
+use tokio::sync::watch::{Receiver, Sender};
+use tracing::{debug, error, warn};
+
+use crate::{
+    Error, Kube, Patch, Selection, Waker, metrics,
+    watch::{self, Detail, Event, Watch},
+};
+
+pub struct Cache<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    kube: Kube,
+    selection: Selection,
+    store: Mutex<Store<K>>,
+    source: Mutex<Source>,
+    listed: Sender<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Source {
+    kind: Kind,
+    failure: Option<String>,
+}
+
+impl<K> Clone for Cache<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Resource> Cache<K> {
+    pub fn new(kube: Kube, selection: Selection) -> Self {
+        let source = Mutex::new(Source { kind: K::KIND, failure: None });
+        Self(Arc::new(Shared { kube, selection, store: Mutex::default(), source, listed: Sender::new(false) }))
+    }
+
+    /// Keeps the cache current.
+    pub async fn follow(self) {
+        let watch = Watch { kube: &self.0.kube, kind: K::KIND, selection: &self.0.selection, detail: Detail::Objects };
+        watch.follow(|event| self.take(event)).await
+    }
+
+    /// Indexes must be added before the cache is followed.
+    pub fn index(&self, indexer: Indexer<K>) -> Index<K> {
+        let indexes = &mut self.0.store.lock().indexes;
+        indexes.push((indexer, Default::default()));
+        Index { cache: self.clone(), number: indexes.len() - 1 }
+    }
+
+    /// Reads an object, and wakes `waker` when it appears, changes or goes.
+    pub fn get(&self, key: &Key, waker: &Waker) -> Option<Arc<K>> {
+        let mut store = self.0.store.lock();
+        store.interests.add(Topic::Object(key.clone()), waker);
+        store.objects.get(key).cloned()
+    }
+
+    /// Reads an object without depending on it.
+    pub fn peek(&self, key: &Key) -> Option<Arc<K>> {
+        self.0.store.lock().objects.get(key).cloned()
+    }
+
+    /// The kind, at the version that the API server serves.
+    pub fn kind(&self, waker: &Waker) -> Kind {
+        self.source(waker).kind
+    }
+
+    /// `Ok(true)` once the first list is in, `Ok(false)` before, or why the watch is failing.
+    pub fn health(&self, waker: &Waker) -> Result<bool, String> {
+        self.source(waker).failure.map_or_else(|| Ok(*self.0.listed.borrow()), Err)
+    }
+
+    pub async fn create(&self, object: &K) -> Result<Arc<K>, Error>
+    where
+        K: Serialize,
+    {
+        let kind = self.0.source.lock().kind;
+        Ok(self.written(self.0.kube.create(kind, &object.meta().namespace, object).await?))
+    }
+
+    /// Fails with a conflict if the object is no longer as `seen`.
+    pub async fn patch(&self, seen: &Meta, patch: Patch) -> Result<Arc<K>, Error> {
+        let kind = self.0.source.lock().kind;
+        Ok(self.written(self.0.kube.patch(kind, seen, patch).await?))
+    }
+
+    pub(crate) fn listed(&self) -> Receiver<bool> {
+        self.0.listed.subscribe()
+    }
+
+    pub(crate) fn unreadable(&self, key: &Key) -> Option<String> {
+        self.0.store.lock().unreadable.get(key).cloned()
+    }
+
+    /// Calls `observer` for every object now, and then for each one that changes. It must not use the cache.
+    pub(crate) fn observe(&self, observer: impl Fn(&Key) + Send + 'static) {
+        let mut store = self.0.store.lock();
+        store.objects.keys().chain(store.unreadable.keys()).for_each(&observer);
+        store.observers.push(Box::new(observer));
+    }
+
+    fn written(&self, object: K) -> Arc<K> {
+        let object = Arc::new(object);
+        self.0.store.lock().written(object.clone());
+        object
+    }
+
+    fn source(&self, waker: &Waker) -> Source {
+        self.0.store.lock().interests.add(Topic::Source, waker);
+        self.0.source.lock().clone()
+    }
+
+    fn take(&self, event: Event) {
+        let store = &self.0.store;
+        match event {
+            Event::ListStarted => store.lock().start_list(),
+            Event::Put(raw) => match serde_json::from_str(raw.get()) {
+                Ok(object) => store.lock().watched_put(object),
+                Err(why) => {
+                    let Some(meta) = watch::metadata(raw) else { return };
+                    error!(kind = K::KIND.name, object = %meta.key(), "cannot read this object: {why}");
+                    metrics::unreadable_object(K::KIND);
+                    store.lock().watched_unreadable(meta.key(), why.to_string());
+                }
+            },
+            Event::Deleted(raw) => {
+                if let Some(meta) = watch::metadata(raw) {
+                    store.lock().watched_delete(&meta.key(), meta.revision());
+                }
+            }
+            Event::ListEnded(revision) => {
+                store.lock().end_list(revision);
+                self.0.listed.send_replace(true);
+                store.lock().interests.wake(&Topic::Source);
+            }
+            Event::Serving(kind) => drop(self.set_source(Source { kind, failure: None })),
+            Event::Failed(Error::Refused { code: 410, .. }) => debug!(kind = K::KIND.name, "listing again"),
+            Event::Failed(error) => {
+                let kind = self.0.source.lock().kind;
+                if self.set_source(Source { kind, failure: Some(error.to_string()) }) {
+                    let hint = if error.is_not_found() { "; is its CRD installed?" } else { "" };
+                    warn!("cannot watch {}: {error}{hint}", K::KIND.crd_name().trim_end_matches('.'));
+                }
+            }
+        }
+    }
+
+    fn set_source(&self, source: Source) -> bool {
+        let changed = std::mem::replace(&mut *self.0.source.lock(), source.clone()) != source;
+        if changed {
+            self.0.store.lock().interests.wake(&Topic::Source);
+        }
+        changed
+    }
+}
+
+/// Finds objects by a value worked out from each.
+pub struct Index<K> {
+    cache: Cache<K>,
+    number: usize,
+}
+
+impl<K> Clone for Index<K> {
+    fn clone(&self) -> Self {
+        Self { cache: self.cache.clone(), number: self.number }
+    }
+}
+
+impl<K: Resource> Index<K> {
+    /// The objects under `value` in order of name. Wakes `waker` when any of them changes, or one comes or goes.
+    pub fn get(&self, value: &Key, waker: &Waker) -> Vec<Arc<K>> {
+        self.scan(value, waker, |objects| objects.cloned().collect())
+    }
+
+    /// Like `get`, without copying. `read` must not use the cache.
+    pub fn scan<T>(&self, value: &Key, waker: &Waker, read: impl FnOnce(&mut dyn Iterator<Item = &Arc<K>>) -> T) -> T {
+        let store = &mut *self.cache.0.store.lock();
+        store.interests.add(Topic::Index(self.number, value.clone()), waker);
+        let keys = store.indexes[self.number].1.get(value).into_iter().flatten();
+        read(&mut keys.filter_map(|key| store.objects.get(key)))
+    }
+}

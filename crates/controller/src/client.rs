@@ -1,0 +1,187 @@
+//! Requests to an API server: bounded in number, with a deadline, and written only while we lead.
+
+use std::{sync::Arc, time::Duration};
+
+use corten_api::{Key, Kind, Meta};
+use futures::AsyncBufRead;
+use http::{Method, Request, header};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+use crate::{Leadership, metrics};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+const IN_FLIGHT: usize = 32;
+pub(crate) const JSON: &str = "application/json";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    #[error("no answer from the API server: {0}")]
+    Unreachable(String),
+    #[error("cannot read the API server's answer: {0}")]
+    Unreadable(#[from] serde_json::Error),
+    #[error("this replica no longer holds the Lease")]
+    NotLeader,
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Refused { code: 404, .. })
+    }
+
+    /// The object has changed since it was read, or already exists.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Refused { code: 409, .. })
+    }
+
+    fn unreachable(error: impl Into<anyhow::Error>) -> Self {
+        Self::Unreachable(error.into().root_cause().to_string())
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { code: status.code, message: status.message },
+            other => Self::unreachable(other),
+        }
+    }
+}
+
+/// A change to an object. It applies only to the version of the object that it was worked out from.
+pub enum Patch {
+    /// A JSON merge patch.
+    Merge(Value),
+    /// JSON Patch operations.
+    Operations(Vec<Value>),
+    /// Replaces the whole status.
+    Status(Value),
+}
+
+#[derive(Clone)]
+pub struct Kube {
+    client: kube::Client,
+    in_flight: Arc<Semaphore>,
+    leadership: Leadership,
+}
+
+impl Kube {
+    pub fn new(config: kube::Config, leadership: Leadership) -> Result<Self, Error> {
+        Ok(Self { client: config.try_into()?, in_flight: Arc::new(Semaphore::new(IN_FLIGHT)), leadership })
+    }
+
+    /// The same connections, writing only while `leadership` holds.
+    pub(crate) fn led_by(&self, leadership: Leadership) -> Self {
+        Self { leadership, ..self.clone() }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, kind: Kind, key: &Key) -> Result<Option<T>, Error> {
+        match self.read(&object_path(kind, key), JSON).await {
+            Ok(text) => Ok(Some(serde_json::from_str(&text)?)),
+            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn create<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        object: &impl Serialize,
+    ) -> Result<T, Error> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Typed<'a, O> {
+            api_version: String,
+            kind: &'a str,
+            #[serde(flatten)]
+            object: O,
+        }
+        let typed = Typed { api_version: kind.api_version(), kind: kind.name, object };
+        self.write(Method::POST, &collection_path(kind, namespace), JSON, &typed).await
+    }
+
+    pub async fn patch<T: DeserializeOwned>(&self, kind: Kind, seen: &Meta, patch: Patch) -> Result<T, Error> {
+        let version = &seen.resource_version;
+        let pinned = |mut operations: Vec<Value>| {
+            operations.push(json!({ "op": "replace", "path": "/metadata/resourceVersion", "value": version }));
+            Value::Array(operations)
+        };
+        let (subresource, format, body) = match patch {
+            Patch::Merge(mut body) => {
+                body["metadata"]["resourceVersion"] = json!(version);
+                ("", "application/merge-patch+json", body)
+            }
+            Patch::Operations(operations) => ("", "application/json-patch+json", pinned(operations)),
+            Patch::Status(status) => {
+                let replace = json!({ "op": "add", "path": "/status", "value": status });
+                ("/status", "application/json-patch+json", pinned(vec![replace]))
+            }
+        };
+        self.write(Method::PATCH, &(object_path(kind, &seen.key()) + subresource), format, &body).await
+    }
+
+    /// Server-side apply, taking over the fields that `object` sets.
+    pub async fn apply<T: DeserializeOwned>(&self, kind: Kind, key: &Key, object: &Value) -> Result<T, Error> {
+        self.write(Method::PATCH, &(object_path(kind, key) + "?force=true"), "application/apply-patch+yaml", object)
+            .await
+    }
+
+    pub(crate) async fn read(&self, path: &str, accept: &str) -> Result<String, Error> {
+        self.send(Request::get(path).header(header::ACCEPT, accept), Vec::new()).await
+    }
+
+    pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, Error> {
+        let request = Request::get(path).header(header::ACCEPT, accept).body(Vec::new()).map_err(Error::unreachable)?;
+        Ok(tokio::time::timeout(DEADLINE, self.client.request_stream(request)).await.map_err(Error::unreachable)??)
+    }
+
+    async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        format: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Error> {
+        let path = format!("{path}{}fieldManager=corten", if path.contains('?') { '&' } else { '?' });
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, format);
+        Ok(serde_json::from_str(&self.send(request, serde_json::to_vec(body)?).await?)?)
+    }
+
+    /// Returns text, since kube's own decoding logs a body that it cannot read, and that may be a Secret.
+    async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<String, Error> {
+        let request = request.body(body).map_err(Error::unreachable)?;
+        let method = request.method().clone();
+        let _permit = self.in_flight.acquire().await;
+        if method != Method::GET && !self.leadership.holds() {
+            return Err(Error::NotLeader);
+        }
+        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
+        let answer = answer.map_err(Error::unreachable).and_then(|answer| Ok(answer?));
+        metrics::kubernetes_request(method, answer.as_ref().err());
+        answer
+    }
+}
+
+pub(crate) fn collection_path(kind: Kind, namespace: &str) -> String {
+    let root = if kind.group.is_empty() { "api" } else { "apis" };
+    let scope = if kind.namespaced && !namespace.is_empty() {
+        format!("namespaces/{}/", escape(namespace))
+    } else {
+        String::new()
+    };
+    format!("/{root}/{}/{scope}{}", kind.api_version(), kind.plural)
+}
+
+fn object_path(kind: Kind, key: &Key) -> String {
+    format!("{}/{}", collection_path(kind, key.namespace()), escape(key.name()))
+}
+
+/// Names come from users' references, and must not be able to spell another path.
+pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &percent_encoding::AsciiSet = &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    percent_encoding::utf8_percent_encode(text, RESERVED)
+}

@@ -1,0 +1,78 @@
+//! Secrets, read by name. One watch of metadata says when to read one again, so nothing is kept of the many Secrets
+//! that are none of our business.
+
+use std::{collections::HashMap, sync::Arc};
+
+use corten_api::{Key, Resource, core::Secret};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tracing::warn;
+
+use crate::{
+    Error, Interests, Kube, Selection, Waker,
+    watch::{self, Detail, Event, Watch},
+};
+
+#[derive(Clone)]
+pub struct Secrets {
+    kube: Kube,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    kept: HashMap<Key, Arc<OnceCell<Option<Arc<Secret>>>>>,
+    interests: Interests<Key>,
+}
+
+impl Secrets {
+    pub(crate) fn new(kube: Kube) -> Self {
+        Self { kube, state: Arc::default() }
+    }
+
+    /// For Secrets that are read again and again, such as credentials. Wakes `waker` when the Secret changes.
+    pub async fn get(&self, key: &Key, waker: &Waker) -> Result<Option<Arc<Secret>>, Error> {
+        let cell = {
+            let mut state = self.state.lock();
+            state.interests.add(key.clone(), waker);
+            state.kept.entry(key.clone()).or_default().clone()
+        };
+        let read = async || Ok(self.kube.get(Secret::KIND, key).await?.map(Arc::new));
+        cell.get_or_try_init(read).await.cloned()
+    }
+
+    /// Like `get`, for Secrets that are needed once, such as bootstrap data. No copy is kept.
+    pub async fn get_once(&self, key: &Key, waker: &Waker) -> Result<Option<Secret>, Error> {
+        self.state.lock().interests.add(key.clone(), waker);
+        self.kube.get(Secret::KIND, key).await
+    }
+
+    /// Drops the copy after a write of ours, sooner than the watch would.
+    pub fn forget(&self, key: &Key) {
+        let mut state = self.state.lock();
+        state.kept.remove(key);
+        state.interests.wake(key);
+    }
+
+    pub(crate) async fn follow(self, namespace: String) {
+        let selection = Selection { namespace, ..Selection::default() };
+        let watch = Watch { kube: &self.kube, kind: Secret::KIND, selection: &selection, detail: Detail::Changes };
+        watch
+            .follow(|event| match event {
+                Event::Put(raw) | Event::Deleted(raw) => {
+                    watch::metadata(raw).iter().for_each(|meta| self.forget(&meta.key()))
+                }
+                // Anything may have changed while there was no watch.
+                Event::ListEnded(_) => {
+                    let mut state = self.state.lock();
+                    state.kept.clear();
+                    state.interests.wake_all();
+                }
+                Event::Failed(error) if !matches!(error, Error::Refused { code: 410, .. }) => {
+                    warn!("cannot watch secrets: {error}")
+                }
+                _ => {}
+            })
+            .await
+    }
+}

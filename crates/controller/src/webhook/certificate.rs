@@ -1,0 +1,191 @@
+//! The webhook server's certificate. Replicas share one CA in a Secret, put it into every `caBundle`, and each sign
+//! their own certificate for whichever names the API server has been told to call.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use corten_api::{
+    Key, Meta, Resource,
+    core::{ClientConfig, Secret, WebhookConfiguration},
+};
+use corten_pki::Identity;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::RwLock;
+use rustls::{
+    ServerConfig,
+    crypto::aws_lc_rs::default_provider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::{sync::watch::Sender, time::timeout};
+use tracing::{info, warn};
+
+use crate::{Cache, Error, Index, Kube, Patch, Secrets, Signal, Waker, probes::Readiness};
+
+pub const CA_SECRET: &str = "corten-webhook-ca";
+const CA_LIFE: SignedDuration = SignedDuration::from_hours(24 * 365 * 10);
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub struct Served(RwLock<Option<Arc<CertifiedKey>>>);
+
+impl Served {
+    pub fn tls(self: Arc<Self>) -> Result<ServerConfig> {
+        let builder =
+            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(self);
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(config)
+    }
+}
+
+impl ResolvesServerCert for Served {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.0.read().clone()
+    }
+}
+
+/// Our webhook configurations of one sort.
+pub struct Configurations<const MUTATING: bool> {
+    cache: Cache<WebhookConfiguration<MUTATING>>,
+    all: Index<WebhookConfiguration<MUTATING>>,
+}
+
+impl<const MUTATING: bool> Configurations<MUTATING> {
+    pub fn new(cache: Cache<WebhookConfiguration<MUTATING>>) -> Self {
+        Self { all: cache.index(|_| vec![Key::new("", "")]), cache }
+    }
+
+    /// Puts `bundle` into each webhook, and returns the hosts that they call.
+    async fn trust(&self, bundle: &str, waker: &Waker) -> Result<Vec<String>> {
+        if !self.cache.health(waker).map_err(anyhow::Error::msg)? {
+            bail!(Loading);
+        }
+        let mut hosts = Vec::new();
+        for configuration in self.all.get(&Key::new("", ""), waker) {
+            let clients = configuration.webhooks.iter().map(|webhook| &webhook.client_config);
+            hosts.extend(clients.clone().filter_map(host));
+            let stale = clients.enumerate().filter(|(_, client)| client.ca_bundle.0 != bundle.as_bytes());
+            let put = |(index, _)| {
+                let path = format!("/webhooks/{index}/clientConfig/caBundle");
+                json!({ "op": "add", "path": path, "value": BASE64_STANDARD.encode(bundle) })
+            };
+            let operations: Vec<_> = stale.map(put).collect();
+            if !operations.is_empty() {
+                self.cache.patch(configuration.meta(), Patch::Operations(operations)).await?;
+            }
+        }
+        Ok(hosts)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("reading the webhook configurations")]
+struct Loading;
+
+fn host(client: &ClientConfig) -> Option<String> {
+    match &client.service {
+        Some(service) => Some(format!("{}.{}.svc", service.name, service.namespace)),
+        None => Some(client.url.as_ref()?.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).into()),
+    }
+}
+
+pub struct Keeper {
+    pub kube: Kube,
+    pub secrets: Secrets,
+    pub secret: Key,
+    pub validating: Configurations<false>,
+    pub mutating: Configurations<true>,
+    pub life: Duration,
+    pub served: Arc<Served>,
+}
+
+/// What the served certificate was made from.
+struct Issued {
+    authority: Identity,
+    hosts: BTreeSet<String>,
+    renew_at: Timestamp,
+}
+
+impl Keeper {
+    pub async fn run(self, readiness: Sender<Readiness>) {
+        let signal = Arc::new(Signal::default());
+        let mut issued = None;
+        loop {
+            let pause = match self.refresh(&mut issued, &signal.waker()).await {
+                Ok(renew_at) => {
+                    readiness.send_modify(|ready| *ready = Ok(()));
+                    renew_at.duration_since(Timestamp::now()).try_into().unwrap_or(RETRY)
+                }
+                Err(error) => {
+                    let passing = error.is::<Loading>() || error.downcast_ref().is_some_and(Error::is_conflict);
+                    let missing = Err(format!("{error:#}"));
+                    // A certificate that is being served stays good while the API server is away.
+                    let repeated = issued.is_none() && readiness.send_replace(missing.clone()) == missing;
+                    if !passing && !repeated {
+                        warn!("cannot set up webhooks: {error:#}");
+                    }
+                    RETRY
+                }
+            };
+            let _ = timeout(pause, signal.wait()).await;
+        }
+    }
+
+    /// Returns when the certificate is next due.
+    async fn refresh(&self, issued: &mut Option<Issued>, waker: &Waker) -> Result<Timestamp> {
+        let now = Timestamp::now();
+        let (authority, bundle) = self.authority(now, waker).await?;
+        let mut hosts = BTreeSet::from_iter(self.validating.trust(&bundle, waker).await?);
+        hosts.extend(self.mutating.trust(&bundle, waker).await?);
+        if hosts.is_empty() {
+            bail!("there is no webhook configuration for these providers; run `corten install`");
+        }
+        if let Some(issued) =
+            issued.as_ref().filter(|old| old.authority == authority && old.hosts == hosts && now < old.renew_at)
+        {
+            return Ok(issued.renew_at);
+        }
+
+        let identity = authority.sign_server("corten", hosts.iter().cloned().collect(), now, self.life.try_into()?)?;
+        let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
+        let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
+        let key = CertifiedKey::from_der(chain, key, &default_provider())?;
+        *self.served.0.write() = Some(Arc::new(key));
+        info!(?hosts, "serving webhooks");
+        Ok(issued.insert(Issued { authority, hosts, renew_at: now + self.life * 2 / 3 }).renew_at)
+    }
+
+    /// The CA and the bundle to trust. After a renewal the bundle keeps the CA before, which other replicas still use.
+    async fn authority(&self, now: Timestamp, waker: &Waker) -> Result<(Identity, String)> {
+        let stored = self.secrets.get(&self.secret, waker).await?;
+        let field = |key| Some(stored.as_ref()?.text(key)?.to_owned());
+        let current = field("tls.crt").zip(field("tls.key")).map(|(certificate, key)| Identity { certificate, key });
+        if let Some(current) = current.as_ref().filter(|ca| ca.renew_at().is_ok_and(|due| now < due)) {
+            return Ok((current.clone(), field("ca.crt").unwrap_or_else(|| current.certificate.clone())));
+        }
+
+        let new = Identity::new_authority("corten webhook CA", now, CA_LIFE)?;
+        let previous = current.filter(|ca| ca.renew_at().is_ok()).map(|ca| ca.certificate).unwrap_or_default();
+        let bundle = format!("{}{previous}", new.certificate);
+        let secret = Secret { metadata: Meta::named(&self.secret), ..Secret::default() }
+            .with("tls.crt", new.certificate.clone())
+            .with("tls.key", new.key.clone())
+            .with("ca.crt", bundle.clone());
+        let written: Result<IgnoredAny, _> = match &stored {
+            Some(old) => {
+                self.kube.patch(Secret::KIND, &old.metadata, Patch::Merge(json!({ "data": secret.data }))).await
+            }
+            None => self.kube.create(Secret::KIND, self.secret.namespace(), &secret).await,
+        };
+        if written.as_ref().is_ok() || written.as_ref().is_err_and(Error::is_conflict) {
+            self.secrets.forget(&self.secret);
+        }
+        written.with_context(|| format!("cannot store the CA in Secret {}; has `corten install` run?", self.secret))?;
+        Ok((new, bundle))
+    }
+}

@@ -1,0 +1,75 @@
+//! The webhook server. It answers from the request alone, so every replica serves it, leader or not.
+
+pub(crate) mod certificate;
+
+use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use corten_api::{
+    Kind,
+    admission::{Change, Mutation},
+    crd::Definition,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// Twice the largest object that the API server takes, and a little more.
+const BODY_LIMIT: usize = 7 << 20;
+
+pub fn validation_path(kind: Kind) -> String {
+    path("validate", kind)
+}
+
+pub fn mutation_path(kind: Kind) -> String {
+    path("mutate", kind)
+}
+
+/// The form that Go providers use.
+fn path(verb: &str, kind: Kind) -> String {
+    format!("/{verb}-{}-{}-{}", kind.group.replace('.', "-"), kind.version, kind.name.to_lowercase())
+}
+
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    object: Value,
+    old_object: Option<Value>,
+    dry_run: bool,
+}
+
+pub fn router<'a>(
+    definitions: impl Iterator<Item = &'a Definition>,
+    mutations: impl Iterator<Item = &'static Mutation>,
+) -> Router {
+    let mut router = Router::new();
+    for &Definition { kind, check, .. } in definitions {
+        let validate = async move |Json(Review { request }): Json<Review>| {
+            let findings =
+                check(&Change { new: &request.object, old: request.old_object.as_ref(), dry_run: request.dry_run });
+            let mut response = json!({ "allowed": findings.errors.is_empty(), "warnings": findings.warnings });
+            if !findings.errors.is_empty() {
+                response["status"] = json!({ "code": 400, "message": findings.errors.join("; ") });
+            }
+            answer(&request, response)
+        };
+        router = router.route(&validation_path(kind), post(validate));
+    }
+    for mutation in mutations {
+        let mutate = async move |Json(Review { request }): Json<Review>| {
+            let patch = BASE64_STANDARD.encode(Value::Array((mutation.patch)(&request.object)).to_string());
+            answer(&request, json!({ "allowed": true, "patchType": "JSONPatch", "patch": patch }))
+        };
+        router = router.route(&mutation_path(mutation.kind), post(mutate));
+    }
+    router.layer(DefaultBodyLimit::max(BODY_LIMIT))
+}
+
+fn answer(request: &Request, mut response: Value) -> Json<Value> {
+    response["uid"] = json!(request.uid);
+    Json(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+}
