@@ -1,0 +1,192 @@
+//! Everything that an installation consists of, generated from the providers' declarations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use corten_api::{
+    Kind, Resource,
+    core::{CRD, MutatingWebhooks, NAMESPACE, ValidatingWebhooks},
+    crd::{MANAGED_BY, PROVIDER},
+    rbac::Permission,
+};
+use corten_controller::webhook::{mutation_path, validation_path};
+use serde_json::{Value, json};
+
+use crate::provider::Description;
+
+const NAME: &str = "corten";
+const RBAC: &str = "rbac.authorization.k8s.io";
+const WEBHOOK_SERVICE: &str = "corten-webhooks";
+pub const DEPLOYMENT: Kind = Kind::new("apps", "v1", "Deployment", "deployments");
+
+pub struct Manifest {
+    pub kind: Kind,
+    pub object: Value,
+}
+
+/// Where the manager runs.
+pub enum Placement {
+    InCluster { image: String },
+    Outside { webhook_url: String },
+}
+
+pub struct Installation {
+    pub namespace: String,
+    pub providers: Vec<Description>,
+    pub placement: Placement,
+}
+
+impl Installation {
+    pub fn manifests(&self) -> Vec<Manifest> {
+        let mut all = vec![self.manifest(NAMESPACE, &self.namespace, json!({}))];
+        for provider in &self.providers {
+            all.extend(
+                provider
+                    .definitions
+                    .iter()
+                    .map(|definition| self.manifest(CRD, &definition.kind.crd_name(), definition.crd(provider.label))),
+            );
+        }
+        all.push(self.manifest(Kind::new("", "v1", "ServiceAccount", "serviceaccounts"), NAME, json!({})));
+        let (everywhere, at_home) = corten_controller::permissions();
+        all.extend(self.role(NAME, rules(&everywhere), false));
+        all.extend(self.role(NAME, rules(&at_home), true));
+        for provider in &self.providers {
+            all.extend(self.provider_role(provider));
+            all.extend(self.webhooks(provider));
+        }
+        if let Placement::InCluster { image } = &self.placement {
+            all.extend([self.service(), self.deployment(image)]);
+        }
+        all
+    }
+
+    pub fn manifest(&self, kind: Kind, name: &str, mut object: Value) -> Manifest {
+        object["apiVersion"] = json!(kind.api_version());
+        object["kind"] = json!(kind.name);
+        object["metadata"]["name"] = json!(name);
+        object["metadata"]["labels"][MANAGED_BY.0] = json!(MANAGED_BY.1);
+        if kind.namespaced {
+            object["metadata"]["namespace"] = json!(self.namespace);
+        }
+        Manifest { kind, object }
+    }
+
+    fn provider_role(&self, provider: &Description) -> [Manifest; 2] {
+        let name = format!("{NAME}-{}", provider.name);
+        let mut rules = rules(&provider.permissions);
+        // The manager puts its CA into its own webhook configurations, and no others.
+        rules.push(json!({
+            "apiGroups": [ValidatingWebhooks::KIND.group],
+            "resources": [MutatingWebhooks::KIND.plural, ValidatingWebhooks::KIND.plural],
+            "resourceNames": [name],
+            "verbs": ["patch"],
+        }));
+        self.role(&name, rules, false)
+    }
+
+    fn role(&self, name: &str, rules: Vec<Value>, namespaced: bool) -> [Manifest; 2] {
+        let [role, binding] = if namespaced {
+            [Kind::new(RBAC, "v1", "Role", "roles"), Kind::new(RBAC, "v1", "RoleBinding", "rolebindings")]
+        } else {
+            [
+                Kind::new(RBAC, "v1", "ClusterRole", "clusterroles"),
+                Kind::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings"),
+            ]
+            .map(Kind::cluster_scoped)
+        };
+        let bound = json!({
+            "roleRef": { "apiGroup": RBAC, "kind": role.name, "name": name },
+            "subjects": [{ "kind": "ServiceAccount", "name": NAME, "namespace": self.namespace }],
+        });
+        [self.manifest(role, name, json!({ "rules": rules })), self.manifest(binding, name, bound)]
+    }
+
+    /// The schemas hold every rule that the controllers rely on, so a manager that is down blocks no write.
+    fn webhooks(&self, provider: &Description) -> Vec<Manifest> {
+        let webhook = |kind: Kind, path: String, match_policy: &str| {
+            let client = match &self.placement {
+                Placement::InCluster { .. } => {
+                    json!({ "service": { "namespace": self.namespace, "name": WEBHOOK_SERVICE, "path": path } })
+                }
+                Placement::Outside { webhook_url } => json!({ "url": format!("{webhook_url}{path}") }),
+            };
+            json!({
+                "name": format!("{NAME}.{}", kind.crd_name()),
+                "admissionReviewVersions": ["v1"],
+                "clientConfig": client,
+                "failurePolicy": "Ignore",
+                "matchPolicy": match_policy,
+                // Controllers' own writes to metadata are most of the traffic, and need no review.
+                "matchConditions": [{
+                    "name": "spec-changes",
+                    "expression": "has(object.spec) && (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)",
+                }],
+                "rules": [{ "apiGroups": [kind.group], "apiVersions": [kind.version], "operations": ["CREATE", "UPDATE"], "resources": [kind.plural] }],
+                "sideEffects": "None",
+                "timeoutSeconds": 5,
+            })
+        };
+        let validating = provider.definitions.iter().map(|it| webhook(it.kind, validation_path(it.kind), "Equivalent"));
+        let mutating = provider.mutations.iter().map(|it| webhook(it.kind, mutation_path(it.kind), "Exact"));
+        [(ValidatingWebhooks::KIND, validating.collect::<Vec<_>>()), (MutatingWebhooks::KIND, mutating.collect())]
+            .into_iter()
+            .filter(|(_, webhooks)| !webhooks.is_empty())
+            .map(|(kind, webhooks)| {
+                let object = json!({ "metadata": { "labels": { PROVIDER: provider.name } }, "webhooks": webhooks });
+                self.manifest(kind, &format!("{NAME}-{}", provider.name), object)
+            })
+            .collect()
+    }
+
+    fn service(&self) -> Manifest {
+        let spec =
+            json!({ "selector": pod_labels(), "ports": [{ "name": "https", "port": 443, "targetPort": "webhooks" }] });
+        self.manifest(Kind::new("", "v1", "Service", "services"), WEBHOOK_SERVICE, json!({ "spec": spec }))
+    }
+
+    fn deployment(&self, image: &str) -> Manifest {
+        let providers: Vec<_> = self.providers.iter().map(|provider| provider.name).collect();
+        let probe = |path| json!({ "httpGet": { "path": path, "port": "health" } });
+        let container = json!({
+            "name": "manager",
+            "image": image,
+            "args": ["run", "--leader-elect", format!("--providers={}", providers.join(","))],
+            "env": [{ "name": "POD_NAMESPACE", "valueFrom": { "fieldRef": { "fieldPath": "metadata.namespace" } } }],
+            "ports": [
+                { "name": "webhooks", "containerPort": 9443 },
+                { "name": "health", "containerPort": 9440 },
+                { "name": "metrics", "containerPort": 8080 },
+            ],
+            "livenessProbe": probe("/healthz"),
+            "readinessProbe": probe("/readyz"),
+            "resources": { "requests": { "cpu": "10m", "memory": "50Mi" } },
+            "securityContext": { "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } },
+        });
+        let pod = json!({
+            "serviceAccountName": NAME,
+            "securityContext": { "runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
+            "tolerations": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }],
+            "containers": [container],
+        });
+        let template = json!({ "metadata": { "labels": pod_labels() }, "spec": pod });
+        self.manifest(
+            DEPLOYMENT,
+            NAME,
+            json!({ "spec": { "replicas": 2, "selector": { "matchLabels": pod_labels() }, "template": template } }),
+        )
+    }
+}
+
+fn pod_labels() -> Value {
+    json!({ "app.kubernetes.io/name": NAME })
+}
+
+/// One rule for each resource, in a fixed order.
+fn rules(permissions: &[Permission]) -> Vec<Value> {
+    let mut verbs = BTreeMap::<_, BTreeSet<_>>::new();
+    for permission in permissions {
+        verbs.entry((permission.group, &permission.resource)).or_default().extend(permission.verbs);
+    }
+    let rule = |((group, resource), verbs): (_, BTreeSet<&&str>)| json!({ "apiGroups": [group], "resources": [resource], "verbs": verbs });
+    verbs.into_iter().map(rule).collect()
+}

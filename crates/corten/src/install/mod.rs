@@ -1,0 +1,166 @@
+//! `corten install`: prints the manifests, or applies them and waits.
+
+mod manifests;
+
+use std::{io::Write, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use corten_api::{
+    Key, Resource,
+    core::{CRD, Secret},
+    crd::MANAGED_BY,
+};
+use corten_controller::{DEFAULT_NAMESPACE, Kube, Leadership, duration};
+use manifests::{DEPLOYMENT, Installation, Manifest, Placement};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use url::Url;
+
+use crate::{connection::Connection, provider::Choice};
+
+#[derive(clap::Args)]
+#[command(after_help = "If MAAS_ENDPOINT and MAAS_API_KEY are set, they are stored as the default MAAS credentials. \
+                        --print never includes them.")]
+pub struct Install {
+    #[command(flatten)]
+    choice: Choice,
+    /// The manager's container image
+    #[arg(long, value_name = "REF", default_value = concat!("corten:v", env!("CARGO_PKG_VERSION")))]
+    image: String,
+    /// Install no Deployment: the manager runs outside the cluster, and the API server reaches it here
+    #[arg(long, value_name = "URL", conflicts_with = "image", value_parser = webhook_url)]
+    webhook_url: Option<String>,
+    /// The manager's own namespace
+    #[arg(long, default_value = DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
+    system_namespace: String,
+    /// Write the YAML to standard output instead; needs no cluster
+    #[arg(long)]
+    print: bool,
+    /// How long to wait for everything to be ready
+    #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
+    timeout: Duration,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn webhook_url(text: &str) -> Result<String, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| url.scheme() == "https" && url.path() == "/" && url.query().is_none());
+    Ok(url.ok_or("expected https://HOST:PORT, with the manager's --webhook-port")?.origin().ascii_serialization())
+}
+
+impl Install {
+    pub async fn execute(self) -> Result<()> {
+        let placement = match self.webhook_url {
+            Some(webhook_url) => Placement::Outside { webhook_url },
+            None => Placement::InCluster { image: self.image },
+        };
+        let installation =
+            Installation { namespace: self.system_namespace, providers: self.choice.descriptions(), placement };
+        let mut manifests = installation.manifests();
+        if self.print {
+            return print(&manifests);
+        }
+        // Before the Deployment, and after the namespace.
+        manifests.splice(1..1, default_credentials(&installation));
+
+        let kube = Kube::new(self.connection.config().await?, Leadership::uncontested())?;
+        refuse_foreign_crds(&kube, &manifests).await?;
+        for manifest in &manifests {
+            let applied = kube.apply::<IgnoredAny>(manifest.kind, &manifest.key(), &manifest.object).await;
+            applied.with_context(|| format!("cannot apply {manifest}"))?;
+            eprintln!("applied {manifest}");
+        }
+        let deadline = Instant::now() + self.timeout;
+        for manifest in manifests.iter().filter(|manifest| [CRD, DEPLOYMENT].contains(&manifest.kind)) {
+            wait_for(&kube, manifest, deadline).await?;
+        }
+        match installation.placement {
+            Placement::InCluster { .. } => eprintln!("corten is running in namespace {}", installation.namespace),
+            Placement::Outside { webhook_url } => {
+                eprintln!("Installed. Now start `corten run` where {webhook_url} reaches it")
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Manifest {
+    fn key(&self) -> Key {
+        let field = |name: &str| self.object["metadata"][name].as_str().unwrap_or_default();
+        Key::new(field("namespace"), field("name"))
+    }
+}
+
+impl std::fmt::Display for Manifest {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} {}", self.kind.name, self.key())
+    }
+}
+
+fn print(manifests: &[Manifest]) -> Result<()> {
+    let objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).collect();
+    match std::io::stdout().write_all(serde_saphyr::to_string_multiple(&objects)?.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+fn default_credentials(installation: &Installation) -> Option<Manifest> {
+    installation.providers.iter().find(|provider| provider.name == "maas")?;
+    let (endpoint, key) = (corten_maas::ENDPOINT, corten_maas::API_KEY);
+    let secret = Secret::default().with(endpoint, std::env::var(endpoint).ok()?).with(key, std::env::var(key).ok()?);
+    Some(installation.manifest(Secret::KIND, corten_maas::DEFAULT_SECRET, json!({ "data": secret.data })))
+}
+
+/// Another provider's controller may be running on those kinds, and two must never manage the same servers.
+async fn refuse_foreign_crds(kube: &Kube, manifests: &[Manifest]) -> Result<()> {
+    let mut foreign = Vec::new();
+    for manifest in manifests.iter().filter(|manifest| manifest.kind == CRD) {
+        let present = kube.get::<Value>(CRD, &manifest.key()).await.context("cannot read the cluster's CRDs")?;
+        if present.is_some_and(|crd| crd["metadata"]["labels"][MANAGED_BY.0] != MANAGED_BY.1) {
+            foreign.push(manifest.key().to_string());
+        }
+    }
+    ensure!(
+        foreign.is_empty(),
+        "nothing was installed, because these CRDs belong to another provider:\n  {}\n\
+         Leave that provider out with --providers. Do not delete its CRDs while they hold objects: that deletes the objects.",
+        foreign.join("\n  ")
+    );
+    Ok(())
+}
+
+async fn wait_for(kube: &Kube, manifest: &Manifest, deadline: Instant) -> Result<()> {
+    let is_deployment = manifest.kind == DEPLOYMENT;
+    if is_deployment {
+        eprintln!("waiting for {manifest}");
+    }
+    loop {
+        let object = kube.get::<Value>(manifest.kind, &manifest.key()).await?.unwrap_or_default();
+        if if is_deployment { has_rolled_out(&object) } else { is_established(&object) } {
+            return Ok(());
+        }
+        if Instant::now() > deadline {
+            let hint = format!(
+                "; see `kubectl -n {} describe pods`, and check that --image can be pulled",
+                manifest.key().namespace()
+            );
+            bail!("{manifest} is not ready{}", if is_deployment { &hint } else { "" });
+        }
+        sleep(Duration::from_millis(if is_deployment { 500 } else { 50 })).await;
+    }
+}
+
+fn is_established(crd: &Value) -> bool {
+    let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+}
+
+fn has_rolled_out(deployment: &Value) -> bool {
+    let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);
+    status["observedGeneration"] == deployment["metadata"]["generation"]
+        && ["replicas", "updatedReplicas", "availableReplicas"]
+            .iter()
+            .all(|count| wanted.is_u64() && status[count] == *wanted)
+}

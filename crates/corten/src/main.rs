@@ -1,0 +1,35 @@
+//! The `corten` command.
+
+mod connection;
+mod install;
+mod logging;
+mod provider;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(version, about)]
+enum Command {
+    /// Install corten's CRDs, roles, webhooks and manager in a management cluster
+    Install(install::Install),
+    /// Run the manager
+    Run(Box<run::Run>),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Install(install) => install.execute().await,
+        Command::Run(run) => run.execute().await,
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

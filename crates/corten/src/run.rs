@@ -1,0 +1,61 @@
+//! `corten run`: wires the chosen providers into one manager.
+
+use anyhow::Result;
+use corten_contract::Workloads;
+use corten_controller::{Manager, Settings, webhook};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    connection::Connection,
+    logging::Logging,
+    provider::{Choice, Provider},
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "MAAS_ENDPOINT and MAAS_API_KEY in the environment are the default MAAS credentials. Without them, \
+                        the Secret capmaas-manager-bootstrap-credentials in the manager's namespace is."
+)]
+pub struct Run {
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    logging: Logging,
+    #[command(flatten)]
+    maas: corten_maas::Settings,
+}
+
+impl Run {
+    pub async fn execute(self) -> Result<()> {
+        self.logging.start();
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let descriptions = self.choice.descriptions();
+        let names: Vec<_> = descriptions.iter().map(|description| description.name).collect();
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), providers = names.join(","), "starting");
+
+        let mut manager = Manager::new(self.connection.config().await?, self.settings, names)?;
+        let workloads = Workloads::new(&manager);
+        for provider in self.choice.providers() {
+            let wiring = &mut manager.wiring();
+            match provider {
+                Provider::Maas => corten_maas::wire(wiring, &workloads, self.maas.clone()),
+            }
+        }
+        let webhooks = webhook::router(
+            descriptions.iter().flat_map(|description| &description.definitions),
+            descriptions.iter().flat_map(|description| description.mutations),
+        );
+        drop(descriptions);
+        let shutdown = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        manager.run(webhooks, shutdown).await
+    }
+}
