@@ -35,8 +35,8 @@ spec:
       image: ${CONTROL_PLANE_MACHINE_IMAGE}
       minCPU: ${CONTROL_PLANE_MACHINE_MINCPU}
       minMemory: ${CONTROL_PLANE_MACHINE_MINMEMORY}
-      resourcePool: "${CONTROL_PLANE_MACHINE_RESOURCEPOOL:=}"
-      tags: ["${CONTROL_PLANE_MACHINE_TAG:=}"]
+      resourcePool: !!str ${CONTROL_PLANE_MACHINE_RESOURCEPOOL:=""}
+      tags: [!!str ${CONTROL_PLANE_MACHINE_TAG:=""}]
 ---
 apiVersion: controlplane.cluster.x-k8s.io/v1beta2
 kind: KubeadmControlPlane
@@ -72,8 +72,8 @@ spec:
       image: ${WORKER_MACHINE_IMAGE}
       minCPU: ${WORKER_MACHINE_MINCPU}
       minMemory: ${WORKER_MACHINE_MINMEMORY}
-      resourcePool: "${WORKER_MACHINE_RESOURCEPOOL:=}"
-      tags: ["${WORKER_MACHINE_TAG:=}"]
+      resourcePool: !!str ${WORKER_MACHINE_RESOURCEPOOL:=""}
+      tags: [!!str ${WORKER_MACHINE_TAG:=""}]
       ephemeralDeploy: true
 ---
 apiVersion: bootstrap.cluster.x-k8s.io/v1beta2

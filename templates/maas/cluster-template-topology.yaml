@@ -28,12 +28,12 @@ spec:
           image: ${CONTROL_PLANE_MACHINE_IMAGE}
           minCPU: ${CONTROL_PLANE_MACHINE_MINCPU}
           minMemory: ${CONTROL_PLANE_MACHINE_MINMEMORY}
-          resourcePool: "${CONTROL_PLANE_MACHINE_RESOURCEPOOL:=}"
-          tags: ["${CONTROL_PLANE_MACHINE_TAG:=}"]
+          resourcePool: !!str ${CONTROL_PLANE_MACHINE_RESOURCEPOOL:=""}
+          tags: [!!str ${CONTROL_PLANE_MACHINE_TAG:=""}]
       - name: workerMachine
         value:
           image: ${WORKER_MACHINE_IMAGE}
           minCPU: ${WORKER_MACHINE_MINCPU}
           minMemory: ${WORKER_MACHINE_MINMEMORY}
-          resourcePool: "${WORKER_MACHINE_RESOURCEPOOL:=}"
-          tags: ["${WORKER_MACHINE_TAG:=}"]
+          resourcePool: !!str ${WORKER_MACHINE_RESOURCEPOOL:=""}
+          tags: [!!str ${WORKER_MACHINE_TAG:=""}]

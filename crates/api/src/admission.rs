@@ -71,9 +71,9 @@ pub struct Mutation {
     pub patch: fn(&Value) -> Vec<Value>,
 }
 
-/// Cluster API 1.10 and older dropped an empty `advertiseAddress` from these templates, so such YAML is common.
-/// Newer releases refuse it.
-pub const EMPTY_ADVERTISE_ADDRESS: Mutation = Mutation {
+/// Cluster API 1.10 and older dropped an empty `advertiseAddress` and any `null` from these templates, so such YAML is
+/// common. Newer releases refuse the first always, and the second under server-side apply.
+pub const EMPTY_KUBEADM_FIELDS: Mutation = Mutation {
     kind: crate::Kind::new(
         "controlplane.cluster.x-k8s.io",
         "v1beta1",
@@ -81,11 +81,18 @@ pub const EMPTY_ADVERTISE_ADDRESS: Mutation = Mutation {
         "kubeadmcontrolplanetemplates",
     ),
     patch: |template| {
-        ["initConfiguration", "joinConfiguration/controlPlane"]
-            .map(|section| format!("/spec/template/spec/kubeadmConfigSpec/{section}/localAPIEndpoint/advertiseAddress"))
-            .into_iter()
-            .filter(|path| template.pointer(path).is_some_and(|address| address == ""))
-            .map(|path| json!({ "op": "remove", "path": path }))
-            .collect()
+        let mut operations = Vec::new();
+        remove_empty(&template["spec"], "/spec", &mut operations);
+        operations
     },
 };
+
+fn remove_empty(value: &Value, path: &str, operations: &mut Vec<Value>) {
+    for (field, value) in value.as_object().into_iter().flatten() {
+        let path = format!("{path}/{}", field.replace('~', "~0").replace('/', "~1"));
+        if value.is_null() || (value == "" && path.ends_with("/localAPIEndpoint/advertiseAddress")) {
+            operations.push(json!({ "op": "remove", "path": path }));
+        }
+        remove_empty(value, &path, operations);
+    }
+}

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 use corten_api::{
-    admission::{EMPTY_ADVERTISE_ADDRESS, Mutation},
+    admission::{EMPTY_KUBEADM_FIELDS, Mutation},
     crd::Definition,
     rbac::Permission,
 };
@@ -28,7 +28,7 @@ impl Provider {
                 name: "maas",
                 label: "infrastructure-maas",
                 definitions: corten_api::maas::definitions(),
-                mutations: &[EMPTY_ADVERTISE_ADDRESS],
+                mutations: &[EMPTY_KUBEADM_FIELDS],
                 permissions: corten_maas::permissions(),
             },
         }

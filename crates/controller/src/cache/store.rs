@@ -10,6 +10,9 @@ use corten_api::{Key, Resource};
 use crate::Interests;
 
 pub type Indexer<K> = fn(&K) -> Vec<Key>;
+/// The keys of the objects under each value.
+type Entries = HashMap<Key, BTreeSet<Key>>;
+type Observer = Box<dyn Fn(&Key) + Send>;
 
 #[derive(Hash, PartialEq, Eq)]
 pub enum Topic {
@@ -23,9 +26,9 @@ pub struct Store<K> {
     pub objects: HashMap<Key, Arc<K>>,
     /// Why the newest version of an object could not be read. `objects` keeps its last readable version.
     pub unreadable: HashMap<Key, String>,
-    pub indexes: Vec<(Indexer<K>, HashMap<Key, BTreeSet<Key>>)>,
+    pub indexes: Vec<(Indexer<K>, Entries)>,
     pub interests: Interests<Topic>,
-    pub observers: Vec<Box<dyn Fn(&Key) + Send>>,
+    pub observers: Vec<Observer>,
     /// The newest revision that the watch has shown.
     watched: u64,
     /// During a list: what it has shown so far, and what we have written meanwhile.

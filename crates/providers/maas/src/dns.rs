@@ -125,7 +125,7 @@ impl Dns {
         let _editing = region.limits.editing_dns.lock().await;
         let failed = |error| explain(region, &record.name, error);
         let stored = region.client.dns_record(&record.name).await.map_err(failed)?;
-        let members = self.members(region, user, record, waker).await?;
+        let members = self.members(region, user, record, &stored.as_ref().map(held).unwrap_or_default(), waker).await?;
         let addresses = wanted(&members);
         match stored {
             Some(stored) if is_foreign(record, &stored, &members) => {
@@ -151,11 +151,18 @@ impl Dns {
     pub async fn withdraw(&self, region: &Region, user: &str, record: &Record, waker: &Waker) -> Result<(), Wait> {
         let _editing = region.limits.editing_dns.lock().await;
         let Some(stored) = find(region, &record.name).await? else { return Ok(()) };
-        let addresses = wanted(&self.members(region, user, record, waker).await?);
+        let addresses = wanted(&self.members(region, user, record, &held(&stored), waker).await?);
         update(region, &stored, &addresses).await.map_err(|error| explain(region, &record.name, error))
     }
 
-    async fn members(&self, region: &Region, user: &str, record: &Record, waker: &Waker) -> Result<Vec<Member>, Wait> {
+    async fn members(
+        &self,
+        region: &Region,
+        user: &str,
+        record: &Record,
+        held: &[IpAddr],
+        waker: &Waker,
+    ) -> Result<Vec<Member>, Wait> {
         let mut members = Vec::new();
         for machine in
             self.control_planes.get(&record.cluster, waker).iter().filter(|machine| !machine.metadata.is_deleting())
@@ -163,8 +170,9 @@ impl Dns {
             let allocation = Allocation::read(&machine.metadata).unwrap_or_default();
             let Ok(Some(id)) = server_of(machine, allocation.as_ref()) else { continue };
             let sighting = match region.poller.latest(&id, waker) {
-                Some(sighting) => sighting,
-                None => region.read(&id).await?,
+                // MAAS assigns addresses just after it has answered a deployment.
+                Some(sighting) if !sighting.as_deref().is_some_and(awaits_address) => sighting,
+                _ => region.read(&id).await?,
             };
             if Ownership::of(sighting.as_deref(), &machine.metadata, allocation.as_ref(), user) == Ownership::NotOurs {
                 allocation.map_or(Ok(()), |allocation| {
@@ -175,15 +183,18 @@ impl Dns {
             let owner = owner(&machine.metadata).and_then(|key| self.machines.get(&key, waker));
             members.extend(sighting.and_then(|server| {
                 let fitness = fitness(machine, owner, &server)?;
-                Some(Member {
-                    fitness,
-                    created: machine.metadata.creation_timestamp,
-                    address: address(&server, &record.choice)?,
-                })
+                // A choice that fits nothing, such as a typo, must not take a published server out.
+                let published = || server.ip_addresses.iter().copied().find(|ip| held.contains(ip));
+                let address = address(&server, &record.choice).or_else(published)?;
+                Some(Member { fitness, created: machine.metadata.creation_timestamp, address })
             }));
         }
         Ok(members)
     }
+}
+
+fn awaits_address(server: &Machine) -> bool {
+    matches!(server.status, Status::Allocated | Status::Deploying) && server.ip_addresses.is_empty()
 }
 
 fn fitness(machine: &MaasMachine, owner: Option<Arc<capi::Machine>>, server: &Machine) -> Option<Fitness> {
@@ -198,9 +209,13 @@ fn fitness(machine: &MaasMachine, owner: Option<Arc<capi::Machine>>, server: &Ma
     })
 }
 
+fn held(stored: &DnsRecord) -> Vec<IpAddr> {
+    stored.ip_addresses.iter().filter_map(|address| address.ip).collect()
+}
+
 /// A typed-in name must not let one cluster take over another's record.
 fn is_foreign(record: &Record, stored: &DnsRecord, members: &[Member]) -> bool {
-    let held: Vec<_> = stored.ip_addresses.iter().filter_map(|address| address.ip).collect();
+    let held = held(stored);
     record.adopted && !held.is_empty() && !members.iter().any(|member| held.contains(&member.address))
 }
 

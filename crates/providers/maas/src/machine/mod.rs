@@ -153,17 +153,18 @@ fn describe(spec: &MaasMachineSpec, server: &Machine) -> Server {
 fn report_dns(pass: &mut Pass<MaasMachineSpec>, cluster: &MaasCluster, server: &Machine) {
     let attached = server.ip_addresses.iter().any(|ip| cluster.status.network.addresses.contains(ip));
     pass.status.dns_attached = attached;
-    let pending = match crate::dns::address(server, &cluster.spec.api_server_address) {
-        Some(ip) => Wait::on(
+    let state = match crate::dns::address(server, &cluster.spec.api_server_address) {
+        Some(_) if attached => Ok(()),
+        Some(ip) => Err(Wait::on(
             "DNSAttachPending",
             format!("{ip} goes into the API endpoint's record while the Machine has a Node and is not being deleted"),
-        ),
-        None => Wait::fault(
+        )),
+        None => Err(Wait::fault(
             "NoMatchingAddress",
             format!(
                 "Server {server} has no address that fits the MaasCluster's spec.apiServerAddress; change one or the other"
             ),
-        ),
+        )),
     };
-    pass.condition(DNS_ATTACHED, if attached { Ok(()) } else { Err(&pending) });
+    pass.condition(DNS_ATTACHED, state.as_ref().copied());
 }

@@ -1,0 +1,99 @@
+//! The real etcd, kube-apiserver and kube-controller-manager.
+
+use std::{
+    process::Command,
+    sync::{Arc, LazyLock},
+};
+
+use anyhow::Result;
+use rcgen::{KeyPair, PKCS_RSA_SHA256};
+
+use super::Access;
+use crate::{
+    pki::Pair,
+    process::{Process, free_port, scratch, write},
+    tools,
+};
+
+pub struct Etcd {
+    url: String,
+    _process: Process,
+}
+
+impl Etcd {
+    pub async fn start() -> Result<Arc<Self>> {
+        let folder = scratch("etcd")?;
+        let [url, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut command = Command::new(tools::program("etcd"));
+        command.arg("--data-dir").arg(folder.join("data")).args([
+            &format!("--listen-client-urls={url}"),
+            &format!("--advertise-client-urls={url}"),
+            &format!("--listen-peer-urls={peer}"),
+            &format!("--initial-advertise-peer-urls={peer}"),
+            &format!("--initial-cluster=default={peer}"),
+            "--unsafe-no-fsync",
+            "--log-level=error",
+        ]);
+        let process = Process::spawn(&mut command, folder.join("etcd.log"))?;
+        process.ready(crate::http().build()?.get(format!("{url}/health"))).await?;
+        Ok(Arc::new(Self { url, _process: process }))
+    }
+}
+
+pub struct ApiServer {
+    pub admin: Access,
+    pub port: u16,
+    _process: Process,
+    _etcd: Arc<Etcd>,
+}
+
+impl ApiServer {
+    /// Serves loopback and `host` under `authority`, whose client certificates it accepts.
+    pub async fn start(etcd: Arc<Etcd>, authority: &Pair, host: &str) -> Result<Self> {
+        static SIGNING_KEY: LazyLock<String> =
+            LazyLock::new(|| KeyPair::generate_for(&PKCS_RSA_SHA256).expect("an RSA key").serialize_pem());
+        let (folder, port, token) = (scratch("apiserver")?, free_port(), format!("{:032x}", rand::random::<u128>()));
+        let serving = authority.sign(&[host])?;
+        let signing_key = write(&folder, "sa.key", &*SIGNING_KEY)?;
+        let mut command = Command::new(tools::program("kube-apiserver"));
+        command.args([
+            &format!("--etcd-servers={}", etcd.url),
+            &format!("--etcd-prefix=/{port}"),
+            &format!("--secure-port={port}"),
+            &format!("--tls-cert-file={}", write(&folder, "tls.crt", serving.certificate)?),
+            &format!("--tls-private-key-file={}", write(&folder, "tls.key", serving.key)?),
+            &format!("--client-ca-file={}", write(&folder, "ca.crt", &authority.certificate)?),
+            &format!("--token-auth-file={}", write(&folder, "tokens", format!("{token},admin,admin,system:masters"))?),
+            &format!("--service-account-key-file={signing_key}"),
+            &format!("--service-account-signing-key-file={signing_key}"),
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=ServiceAccount",
+            "--kubelet-preferred-address-types=InternalIP",
+        ]);
+        let process = Process::spawn(command.env_clear(), folder.join("kube-apiserver.log"))?;
+        let admin =
+            Access { url: format!("https://127.0.0.1:{port}"), authority: authority.certificate.clone(), token };
+        process.ready(admin.api("").request(reqwest::Method::GET, "/readyz")).await?;
+        Ok(Self { admin, port, _process: process, _etcd: etcd })
+    }
+
+    /// It finds new kinds only every 30 s, so start it after the CRDs.
+    pub fn collect_garbage(&self) -> Result<Process> {
+        let folder = scratch("controller-manager")?;
+        let mut command = Command::new(tools::program("kube-controller-manager"));
+        command.args([
+            &format!("--kubeconfig={}", write(&folder, "kubeconfig", self.admin.kubeconfig())?),
+            "--controllers=garbagecollector,namespace,clusterrole-aggregation",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=1000",
+        ]);
+        Process::spawn(command.env_clear(), folder.join("kube-controller-manager.log"))
+    }
+}

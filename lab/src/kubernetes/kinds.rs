@@ -1,0 +1,27 @@
+//! Where each kind lives in the API.
+
+pub fn api_version(kind: &str) -> &'static str {
+    match kind {
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        "Deployment" => "apps/v1",
+        "Lease" => "coordination.k8s.io/v1",
+        "KubeadmControlPlane" | "KubeadmControlPlaneTemplate" => "controlplane.cluster.x-k8s.io/v1beta2",
+        "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
+        _ if kind.starts_with("Machine") => "cluster.x-k8s.io/v1beta2",
+        _ if kind.starts_with("KubeadmConfig") => "bootstrap.cluster.x-k8s.io/v1beta2",
+        _ if kind.starts_with("Maas") => "infrastructure.cluster.x-k8s.io/v1beta1",
+        _ if kind.ends_with("WebhookConfiguration") => "admissionregistration.k8s.io/v1",
+        _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
+        _ => "v1",
+    }
+}
+
+/// An empty namespace means all of them.
+pub fn path(api_version: &str, kind: &str, namespace: &str) -> String {
+    let cluster_scoped = matches!(kind, "Namespace" | "Node" | "CustomResourceDefinition")
+        || kind.starts_with("ClusterRole")
+        || kind.ends_with("WebhookConfiguration");
+    let root = if api_version == "v1" { "api" } else { "apis" };
+    let scope = if cluster_scoped || namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
+    format!("/{root}/{api_version}/{scope}{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" })
+}

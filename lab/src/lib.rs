@@ -1,0 +1,37 @@
+//! A management cluster made of local processes, with simulated hardware. For development only.
+//!
+//! It shares no code with the product, listens and dials on loopback only (but for Cluster API's webhook listeners,
+//! which have no address flag), and leaves no process behind.
+
+pub mod faults;
+pub mod kubernetes;
+pub mod maas;
+pub mod manager;
+mod network;
+pub mod pki;
+mod play;
+mod process;
+mod promises;
+mod scenario;
+mod server;
+pub mod tools;
+
+use std::{sync::LazyLock, time::Duration};
+
+pub use kubernetes::{Api, Lab, Tier};
+pub use process::scratch;
+pub use scenario::{Scenario, condition, name, reason};
+
+/// How long anything may take before the lab gives up on it.
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("CORTEN_PATIENCE_SECONDS").ok().and_then(|text| text.parse().ok()).unwrap_or(240))
+});
+
+/// Runs what outlives a test, since each test has a runtime of its own.
+static BACKGROUND: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().expect("a runtime can be started"));
+
+pub fn http() -> reqwest::ClientBuilder {
+    // Connections belong to the runtime that opened them, so clients are never shared between tests.
+    reqwest::Client::builder().no_proxy().tls_certs_only([])
+}

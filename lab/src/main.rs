@@ -1,0 +1,23 @@
+//! The demo and the benchmarks. `cargo xtask` builds and starts this.
+
+mod bench;
+mod demo;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Command {
+    Demo(demo::Demo),
+    Bench(bench::Bench),
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let corten = std::env::current_exe()?.with_file_name("corten");
+    match Command::parse() {
+        Command::Demo(demo) => demo.run(&corten).await,
+        Command::Bench(bench) => bench.run(&corten).await,
+    }
+}

@@ -1,0 +1,44 @@
+//! Throwaway certificates.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+/// A certificate and its key, in PEM.
+#[derive(Clone)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Pair {
+    pub fn authority() -> Result<Self> {
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "lab CA");
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Signs a certificate for loopback and `hosts`.
+    pub fn sign(&self, hosts: &[&str]) -> Result<Self> {
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
+        let names: Vec<_> = hosts.iter().chain(&["127.0.0.1"]).map(|host| host.to_string()).collect();
+        let key = KeyPair::generate()?;
+        Ok(Self {
+            certificate: CertificateParams::new(names)?.signed_by(&key, &issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+
+    pub fn server_config(&self) -> Result<Arc<rustls::ServerConfig>> {
+        let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
+        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+        let builder = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        Ok(builder
+            .with_no_client_auth()
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?
+            .into())
+    }
+}

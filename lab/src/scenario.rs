@@ -1,0 +1,111 @@
+//! One test's share of a lab: a namespace, a MAAS, and a manager of its own behind the fault proxy.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    Api, Lab, Tier,
+    faults::Faults,
+    kubernetes::Proxy,
+    maas::{self, Maas},
+    manager::{Launch, Manager},
+};
+
+/// Deadlines short enough that no test waits one out.
+const BRISK: [&str; 4] =
+    ["--retry-interval=200ms", "--maas-poll-interval=60ms", "--maas-sweep-interval=200ms", "--maas-commit-window=2s"];
+
+pub struct Scenario {
+    pub lab: Arc<Lab>,
+    pub api: Api,
+    pub maas: Maas,
+    /// The manager's calls to the API server.
+    pub kubernetes: Faults,
+    pub launch: Launch,
+    pub(crate) manager: Option<Manager>,
+    pub(crate) checked: bool,
+    _proxy: Proxy,
+}
+
+impl Scenario {
+    /// The manager is not yet running.
+    pub async fn new(lab: Arc<Lab>) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self::in_namespace(lab, &format!("test-{}", NEXT.fetch_add(1, Ordering::Relaxed))).await
+    }
+
+    pub async fn in_namespace(lab: Arc<Lab>, namespace: &str) -> Self {
+        let api = lab.admin.api(namespace);
+        api.apply(json!({ "kind": "Namespace", "metadata": { "name": namespace } })).await;
+        let maas = Maas::start((lab.tier == Tier::Cluster).then(|| lab.clone())).await.expect("a simulated MAAS");
+        let kubernetes = Faults::default();
+        let proxy = Proxy::start(&lab.service_account, &kubernetes).await.expect("a proxy");
+        let launch = Launch::new(&lab, &proxy.access)
+            .expect("a scratch folder")
+            .args(BRISK)
+            .args([format!("--namespace={namespace}")]);
+        let launch = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin"));
+        Self { lab, api, maas, kubernetes, launch, manager: None, checked: false, _proxy: proxy }
+    }
+
+    /// Starts the manager, first killing any that runs.
+    pub async fn start(&mut self) {
+        self.kill();
+        self.manager = Some(self.launch.start().await.unwrap_or_else(|error| panic!("{error:#}")));
+    }
+
+    pub async fn start_with(&mut self, change: impl FnOnce(Launch) -> Launch) {
+        self.launch = change(self.launch.clone());
+        self.start().await;
+    }
+
+    pub fn kill(&mut self) {
+        self.manager = None;
+    }
+
+    pub fn manager(&self) -> &Manager {
+        self.manager.as_ref().expect("the manager is running")
+    }
+
+    /// Runs the real kubectl in this scenario's namespace, and returns what it prints.
+    pub async fn kubectl(&self, arguments: &[&str]) -> String {
+        let mut kubectl = tokio::process::Command::new(crate::tools::program("kubectl"));
+        kubectl.env_clear().env("HOME", crate::scratch("kubectl").expect("a scratch folder"));
+        let output =
+            kubectl.args(["--kubeconfig", &self.lab.kubeconfig, "-n", &self.api.namespace]).args(arguments).output();
+        let output = output.await.expect("kubectl runs");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.launch.log).unwrap_or_default()
+    }
+}
+
+impl Drop for Scenario {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the manager's log:\n{}", self.log());
+        } else {
+            assert!(self.checked, "a scenario must end with `finish`, which checks the promises");
+        }
+    }
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+pub fn reason<'a>(object: &'a Value, kind: &str) -> &'a str {
+    condition(object, kind)["reason"].as_str().unwrap_or_default()
+}
