@@ -10,10 +10,15 @@ use std::{
 
 use anyhow::{Result, bail};
 use corten_lab::{
-    Api, Lab, PATIENCE, Tier, condition,
+    Api, Lab, PATIENCE, Tier,
+    clusterctl::METAL3_VARIABLES,
+    condition,
+    kubernetes::documents,
     maas::{self, Maas},
     manager::Launch,
-    name, reason, tools,
+    name,
+    operator::Operator,
+    reason, tools,
 };
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::Value;
@@ -23,9 +28,18 @@ const MACHINES: usize = 3;
 /// Build a cluster in the lab, with live progress
 #[derive(clap::Args)]
 pub struct Demo {
+    /// What to build it on
+    #[arg(value_enum, default_value = "maas")]
+    hardware: Hardware,
     /// Leave it running until Ctrl-C, and print its kubeconfig
     #[arg(long)]
     keep: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Hardware {
+    Maas,
+    Metal3,
 }
 
 impl Demo {
@@ -34,16 +48,34 @@ impl Demo {
         view.say("Starting etcd, kube-apiserver and Cluster API's managers, then `corten install`");
         let lab = Arc::new(Lab::start(Tier::Cluster, corten).await?);
 
-        view.say("Starting a simulated MAAS with five servers, then `corten run`");
-        let maas = Maas::start(Some(lab.clone())).await?;
-        maas.add_servers(5);
+        view.say("Starting five simulated servers, then `corten run`");
+        let api = lab.admin.api("default");
+        let (maas, operator) = (Maas::start(Some(lab.clone())).await?, Operator::start(lab.clone(), api.clone()));
         let launch = Launch::new(&lab, &lab.service_account)?.serving_webhooks(&lab).args(["--maas-poll-interval=1s"]);
         let _manager = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin")).start().await?;
 
-        view.say("Applying templates/clusterclass-maas.yaml: one control plane machine and two workers");
-        let api = lab.admin.api("default");
-        api.apply_yaml(&std::fs::read_to_string(tools::project("templates/clusterclass-maas.yaml"))?).await;
-        while !view.refresh(&api).await {
+        let (source, objects) = match self.hardware {
+            Hardware::Maas => {
+                maas.add_servers(5);
+                let source = "templates/clusterclass-maas.yaml";
+                (source, documents(&std::fs::read_to_string(tools::project(source))?))
+            }
+            Hardware::Metal3 => {
+                for number in 1..=5 {
+                    operator.add_host(&format!("host-{number}"), |_| {}).await;
+                }
+                let flags = ["--target-namespace=default", "--worker-machine-count=2"];
+                (
+                    "templates/metal3/cluster-template.yaml",
+                    lab.generate("metal3", "demo", METAL3_VARIABLES, &flags).await?,
+                )
+            }
+        };
+        view.say(&format!("Applying {source}: one control plane machine and two workers"));
+        for object in objects {
+            api.try_apply(&object, "").await?;
+        }
+        while !view.refresh(&api, self.hardware).await {
             if view.started.elapsed() > *PATIENCE {
                 bail!("the cluster did not come up; the lines above say what it waits for");
             }
@@ -55,7 +87,10 @@ impl Demo {
         if self.keep {
             println!("export KUBECONFIG={}", lab.kubeconfig);
             println!("export PATH={}:$PATH", tools::folder().join("bin").display());
-            view.say("Use those in another shell, and try `kubectl get maasmachines`. Ctrl-C stops the lab");
+            if self.hardware == Hardware::Maas {
+                println!("export MAAS_ENDPOINT={} MAAS_API_KEY={}", maas.url, maas::key("admin"));
+            }
+            view.say("Use those in another shell, and try `kubectl get cluster-api`. Ctrl-C stops the lab");
             tokio::signal::ctrl_c().await?;
         }
         Ok(())
@@ -83,24 +118,32 @@ impl View {
     }
 
     /// Returns whether every Machine is Running.
-    async fn refresh(&mut self, api: &Api) -> bool {
-        for cluster in api.list("MaasCluster").await {
-            let state = match cluster["spec"]["controlPlaneEndpoint"]["host"].as_str() {
-                Some(host) => format!(
-                    "{host} -> {}",
-                    cluster["status"]["network"]["addresses"][0].as_str().unwrap_or("no address yet")
-                ),
-                None => waiting_for(&cluster, "Ready"),
+    async fn refresh(&mut self, api: &Api, hardware: Hardware) -> bool {
+        let prefix = if hardware == Hardware::Maas { "Maas" } else { "Metal3" };
+        for cluster in api.list(&format!("{prefix}Cluster")).await {
+            let state = match (
+                cluster["spec"]["controlPlaneEndpoint"]["host"].as_str(),
+                cluster["status"]["network"]["addresses"][0].as_str(),
+            ) {
+                (Some(host), Some(address)) => format!("Endpoint {host} -> {address}"),
+                (Some(host), None) => format!("Endpoint {host}"),
+                (None, _) => waiting_for(&cluster, "Ready"),
             };
-            self.show(&format!("MaasCluster {}", name(&cluster)), state);
+            self.show(&format!("{prefix}Cluster {}", name(&cluster)), state);
         }
-        let (machines, servers) = (api.list("Machine").await, api.list("MaasMachine").await);
+        for address in api.list("IPAddress").await {
+            self.show(
+                &format!("IPAddress {}", name(&address)),
+                format!("Given to {}", address["spec"]["claim"]["name"].as_str().unwrap_or_default()),
+            );
+        }
+        let (machines, servers) = (api.list("Machine").await, api.list(&format!("{prefix}Machine")).await);
         for machine in &machines {
             let server = servers.iter().find(|server| name(server) == name(machine)).unwrap_or(&Value::Null);
             let state =
                 match (machine["status"]["phase"].as_str(), reason(server, "Ready"), reason(server, "NodeLinked")) {
                     (Some("Running"), ..) => {
-                        format!("Running on {}", server["status"]["hostname"].as_str().unwrap_or_default())
+                        format!("Running on {}", server["spec"]["providerID"].as_str().unwrap_or_default())
                     }
                     (_, "Ready", "NodeLinked") => {
                         "Its Node has the providerID; waiting for Cluster API to see it".into()

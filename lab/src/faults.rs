@@ -9,6 +9,7 @@ use axum::{
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::{
     sync::watch::Sender,
@@ -22,6 +23,8 @@ pub enum Fault {
     /// Answers with this status and text, and carries nothing out.
     Fail(u16, &'static str),
     Delay(Duration),
+    /// Delivers each piece of the answer late, which makes a watch, and so a cache, fall behind.
+    Lag(Duration),
     /// Cuts the connection, and carries nothing out.
     DropRequest,
     /// Carries the call out, then cuts the connection.
@@ -173,6 +176,9 @@ async fn apply(rule: Option<Arc<Rule>>, serve: impl Future<Output = Response>) -
             sleep(delay).await;
             serve.await
         }
+        Fault::Lag(lag) => serve.await.map(|body| {
+            Body::from_stream(body.into_data_stream().map(move |piece| sleep(lag).map(|()| piece)).buffered(4096))
+        }),
         Fault::HoldRequest if released().await => serve.await,
         Fault::DropRequest | Fault::HoldRequest => cut_off(),
         Fault::DropReply => {

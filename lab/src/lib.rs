@@ -3,11 +3,13 @@
 //! It shares no code with the product, listens and dials on loopback only (but for Cluster API's webhook listeners,
 //! which have no address flag), and leaves no process behind.
 
+pub mod clusterctl;
 pub mod faults;
 pub mod kubernetes;
 pub mod maas;
 pub mod manager;
 mod network;
+pub mod operator;
 pub mod pki;
 mod play;
 mod process;

@@ -45,7 +45,8 @@ impl Api {
         let machine = name(&infrastructure).to_owned();
         if spec["bootstrap"].is_null() {
             self.apply_secret(&machine, json!({ "value": BOOTSTRAP_DATA, "format": "cloud-config" })).await;
-            spec["bootstrap"] = json!({ "dataSecretName": machine });
+            spec["bootstrap"] =
+                json!({ "dataSecretName": machine, "configRef": self.reference("KubeadmConfig", &machine) });
         }
         spec["clusterName"] = json!(cluster);
         spec["infrastructureRef"] = self.reference(infrastructure["kind"].as_str().unwrap_or_default(), &machine);

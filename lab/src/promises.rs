@@ -1,25 +1,42 @@
 //! What must hold at the end of every scenario, whatever it did.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{Scenario, condition, maas::Status, name, play::BOOTSTRAP_DATA};
+use crate::{Scenario, condition, maas::Status, name, operator::HOST, play::BOOTSTRAP_DATA};
 
-const KINDS: [&str; 3] = ["MaasCluster", "MaasMachine", "MaasMachineTemplate"];
-/// Longer than every interval of a scenario's manager.
-const SILENCE: Duration = Duration::from_millis(600);
+const KINDS: [&str; 12] = [
+    "MaasCluster",
+    "MaasMachine",
+    "MaasMachineTemplate",
+    "Metal3Cluster",
+    "Metal3Machine",
+    "Metal3Data",
+    "Metal3Remediation",
+    "IPPool",
+    "IPClaim",
+    "IPAddress",
+    "IPAddressClaim",
+    HOST,
+];
+/// Longer than every interval of a scenario's manager, and than it keeps quiet about brief progress.
+const SILENCE: Duration = Duration::from_millis(1200);
+/// The fields of a host that belong to its consumer.
+const CONSUMERS_FIELDS: [&str; 8] =
+    ["consumerRef", "image", "customDeploy", "userData", "metaData", "networkData", "online", "automatedCleaningMode"];
 
 impl Scenario {
     pub async fn finish(mut self) {
         self.settles().await;
-        let mut objects = Vec::new();
+        let mut objects = self.api.clone().cluster_apis_addresses().list("IPAddress").await;
         for kind in KINDS {
             objects.extend(self.api.list(kind).await);
         }
-        self.servers_have_one_owner(&objects);
+        self.maas_servers_have_one_owner(&objects);
+        self.hosts_and_addresses_have_one_owner(&objects);
         objects.iter().for_each(waits_are_explained);
         self.nothing_secret_shows(&objects).await;
         self.checked = true;
@@ -31,7 +48,7 @@ impl Scenario {
             [self.kubernetes.writes(), self.maas.faults.writes()]
                 .map(|calls| calls.into_iter().filter(|call| !call.matches("/leases")).collect::<Vec<_>>())
         };
-        for _ in 0..25 {
+        for _ in 0..15 {
             let before = writes().map(|calls| calls.len());
             sleep(SILENCE).await;
             if writes().map(|calls| calls.len()) == before {
@@ -44,7 +61,7 @@ impl Scenario {
         );
     }
 
-    fn servers_have_one_owner(&self, objects: &[Value]) {
+    fn maas_servers_have_one_owner(&self, objects: &[Value]) {
         self.maas.read(|state| {
             assert_eq!(state.misdeeds, [""; 0]);
             for server in state.held().into_iter().filter(|server| !server.tenancy.agent_name.is_empty()) {
@@ -60,10 +77,7 @@ impl Scenario {
                 assert_eq!(objects.iter().filter(names).filter(holds).count(), 1, "{server:#?} is leaked or shared");
                 assert!(server.tenancy.deployments <= 1, "{server:#?} was deployed twice");
             }
-            for machine in objects
-                .iter()
-                .filter(|object| object["kind"] == "MaasMachine" && condition(object, "Ready")["status"] == "True")
-            {
+            for machine in of_kind(objects, "MaasMachine").filter(is_ready) {
                 let is_its = |id: &str| {
                     machine["spec"]["providerID"].as_str().is_some_and(|provider_id| provider_id.ends_with(id))
                 };
@@ -72,6 +86,40 @@ impl Scenario {
                 assert!(running, "{} is ready without a deployed server", name(machine));
             }
         });
+    }
+
+    fn hosts_and_addresses_have_one_owner(&self, objects: &[Value]) {
+        assert_eq!(self.operator.misdeeds(), [""; 0]);
+        let consumed: Vec<_> =
+            of_kind(objects, HOST).filter(|host| host["spec"]["consumerRef"]["kind"] == "Metal3Machine").collect();
+        assert_distinct(consumed.iter().map(|host| &host["spec"]["consumerRef"]["name"]), "a machine has two hosts");
+        for machine in of_kind(objects, "Metal3Machine").filter(is_ready) {
+            let runs_it = |host: &&Value| {
+                host["spec"]["consumerRef"]["name"] == name(machine)
+                    && host["status"]["provisioning"]["state"] == "provisioned"
+            };
+            assert!(consumed.iter().any(runs_it), "{} is ready without a provisioned host", name(machine));
+        }
+        assert_distinct(
+            of_kind(objects, "IPAddress").map(|address| &address["spec"]["address"]),
+            "an address is given twice",
+        );
+        assert_distinct(
+            of_kind(objects, "Metal3Data").map(|data| &data["spec"]["claim"]["name"]),
+            "a machine has two indexes",
+        );
+
+        for call in self.kubernetes.writes().iter().filter(|call| call.target.contains("/baremetalhosts/")) {
+            let patch: Value = serde_json::from_str(&call.body).unwrap_or_default();
+            let mut fields = patch["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
+            let allowed = call.method == "PATCH"
+                && !call.target.contains("/status")
+                && fields.all(|field| CONSUMERS_FIELDS.contains(&field.as_str()));
+            assert!(
+                allowed && patch["metadata"]["resourceVersion"].is_string(),
+                "not a consumer's conditional write: {call:?}"
+            );
+        }
     }
 
     async fn nothing_secret_shows(&self, objects: &[Value]) {
@@ -84,6 +132,19 @@ impl Scenario {
             assert!(!shown.contains(secret), "{secret} shows in a log, a metric, an event or a status");
         }
     }
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+fn is_ready(object: &&Value) -> bool {
+    condition(object, "Ready")["status"] == "True"
+}
+
+fn assert_distinct<'a>(values: impl Iterator<Item = &'a Value>, complaint: &str) {
+    let mut seen = HashSet::new();
+    values.for_each(|value| assert!(seen.insert(value), "{complaint}: {value}"));
 }
 
 fn waits_are_explained(object: &Value) {

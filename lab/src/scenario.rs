@@ -1,4 +1,4 @@
-//! One test's share of a lab: a namespace, a MAAS, and a manager of its own behind the fault proxy.
+//! One test's share of a lab: a namespace, a MAAS, hosts, and a manager of its own behind the fault proxy.
 
 use std::sync::{
     Arc,
@@ -13,6 +13,7 @@ use crate::{
     kubernetes::Proxy,
     maas::{self, Maas},
     manager::{Launch, Manager},
+    operator::Operator,
 };
 
 /// Deadlines short enough that no test waits one out.
@@ -23,6 +24,7 @@ pub struct Scenario {
     pub lab: Arc<Lab>,
     pub api: Api,
     pub maas: Maas,
+    pub operator: Operator,
     /// The manager's calls to the API server.
     pub kubernetes: Faults,
     pub launch: Launch,
@@ -49,7 +51,8 @@ impl Scenario {
             .args(BRISK)
             .args([format!("--namespace={namespace}")]);
         let launch = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin"));
-        Self { lab, api, maas, kubernetes, launch, manager: None, checked: false, _proxy: proxy }
+        let operator = Operator::start(lab.clone(), api.clone());
+        Self { lab, api, maas, operator, kubernetes, launch, manager: None, checked: false, _proxy: proxy }
     }
 
     /// Starts the manager, first killing any that runs.

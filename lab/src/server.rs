@@ -1,7 +1,10 @@
 //! The stand-in for a booted server. It knows only its host name, its address and the bootstrap data that reached
 //! it, so it joins a cluster only if the provider has done its part.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -18,6 +21,7 @@ use crate::{
 pub struct Boot {
     pub hostname: String,
     pub address: String,
+    pub meta_data: BTreeMap<String, String>,
     pub user_data: String,
     /// Cancelled when the power goes.
     pub power: CancellationToken,
@@ -69,6 +73,10 @@ pub async fn run(lab: Arc<Lab>, boot: Boot) {
 
 async fn kubeadm(lab: &Lab, boot: &Boot) -> Result<Member> {
     let rendered = boot.user_data.replace("{{ v1.local_hostname }}", &boot.hostname);
+    let rendered = boot
+        .meta_data
+        .iter()
+        .fold(rendered, |text, (key, value)| text.replace(&format!("{{{{ ds.meta_data.{key} }}}}"), value));
     let files = Files(serde_saphyr::from_str(&rendered).context("the user data is not cloud-config")?);
     match files.document("/run/kubeadm/kubeadm-join-config.yaml", "JoinConfiguration") {
         Some(config) => join(lab, config).await,
@@ -120,6 +128,12 @@ async fn register(api: &Api, name: &str, member: &Member) -> Result<()> {
     let cluster_config = documents(stored["data"]["ClusterConfiguration"].as_str().unwrap_or("{}")).remove(0);
     let mut node =
         json!({ "kind": "Node", "metadata": { "name": name, "labels": { "kubernetes.io/hostname": name } } });
+    let mut arguments = member.registration["kubeletExtraArgs"].as_array().into_iter().flatten();
+    let labels =
+        arguments.find(|argument| argument["name"] == "node-labels").and_then(|argument| argument["value"].as_str());
+    for (label, value) in labels.unwrap_or_default().split(',').filter_map(|pair| pair.split_once('=')) {
+        node["metadata"]["labels"][label] = json!(value);
+    }
     if member.port.is_some() {
         let role = "node-role.kubernetes.io/control-plane";
         node["metadata"]["labels"][role] = json!("");

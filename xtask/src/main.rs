@@ -51,15 +51,7 @@ fn perform(task: Task) -> Result<()> {
     match task {
         Task::Demo(rest) => lab("dev", "demo", &rest),
         Task::Bench(rest) => lab("release", "bench", &rest),
-        Task::Test(rest) => run(cargo("test")
-            .args(PRODUCT_AND_LAB)
-            .arg("--")
-            // These are the tests that need the requirements and recordings.
-            .args(std::env::var_os("CORTEN_SHARED").map(|_| "--include-ignored"))
-            .args(rest.args)
-            // Tests mostly wait, so they are not tied to the number of cores.
-            .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").as_deref().unwrap_or("8"))
-            .env("CORTEN_TOOLS", tools::install()?)),
+        Task::Test(rest) => test(&rest),
         Task::Lint => {
             run(cargo("fmt").args(["--all", "--check"]))?;
             run(cargo("clippy").args(["--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))?;
@@ -69,6 +61,29 @@ fn perform(task: Task) -> Result<()> {
             println!("{}", tools::install()?.display());
             Ok(())
         }
+    }
+}
+
+fn test(rest: &Rest) -> Result<()> {
+    let tools = tools::install()?;
+    // Tests that need something from outside are marked as ignored, so that without it they count as skipped.
+    let has_cloud_init =
+        tools::unpack_cloud_init(&tools).inspect_err(|error| eprintln!("Skipping its test: {error:#}")).is_ok();
+    let test = |filter: &[&str]| {
+        run(cargo("test")
+            .args(PRODUCT_AND_LAB)
+            .arg("--")
+            .args(filter)
+            .args(&rest.args)
+            // Tests mostly wait, so they are not tied to the number of cores.
+            .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").as_deref().unwrap_or("8"))
+            .env("CORTEN_TOOLS", &tools))
+    };
+    match (std::env::var_os("CORTEN_SHARED"), has_cloud_init) {
+        (Some(_), true) => test(&["--include-ignored"]),
+        (Some(_), false) => test(&["--include-ignored", "--skip", "cloud_init"]),
+        (None, true) if rest.args.is_empty() => test(&[]).and_then(|()| test(&["--ignored", "cloud_init"])),
+        (None, _) => test(&[]),
     }
 }
 

@@ -12,7 +12,16 @@ use crate::{conda, run};
 
 const CONDA: &[&str] =
     &["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "go-nocgo=1.26", "python=3.11", "pip"];
-const PYPI: &[&str] = &["python-libmaas==0.6.8", "setuptools<81"];
+const PYPI: &[&str] = &[
+    "python-libmaas==0.6.8",
+    "setuptools<81",
+    "configobj",
+    "jinja2",
+    "jsonpatch",
+    "jsonschema",
+    "pyserial",
+    "requests",
+];
 /// Versions are pinned in `tools/go.mod`. Two packages end in `kubeadm`, so each output is named.
 const GO: &[(&str, &str)] = &[
     ("etcd", "go.etcd.io/etcd/server/v3"),
@@ -40,6 +49,14 @@ pub fn install() -> Result<PathBuf> {
     let programs: Vec<_> = GO.iter().map(|(name, _)| *name).collect();
     step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || build_go(&prefix, &cache))?;
     Ok(prefix)
+}
+
+/// Unpacks Debian's cloud-init, which no other registry has, without installing it on this machine.
+pub fn unpack_cloud_init(prefix: &Path) -> Result<()> {
+    step(prefix, "Debian", "cloud-init", "", || {
+        let script = "rm -rf cloud-init && apt-get -q download cloud-init && dpkg-deb -x cloud-init_*.deb cloud-init && rm cloud-init_*.deb";
+        run(Command::new("sh").args(["-c", script]).current_dir(prefix))
+    })
 }
 
 fn cache_folder() -> Result<PathBuf> {

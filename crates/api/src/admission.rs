@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Object, Spec, capi};
+use crate::{Meta, Object, Spec, capi};
 
 /// A create, or an update of `old`.
 pub struct Change<'a> {
@@ -29,6 +29,19 @@ impl Findings {
         self.warnings.push(format!("{path}: {why}"));
     }
 
+    /// Refuses a reference to another namespace than that of `from`.
+    pub fn local(&mut self, path: impl Display, namespace: &str, from: &Meta) {
+        if !namespace.is_empty() && !from.namespace.is_empty() && namespace != from.namespace {
+            self.refuse(format!("{path}.namespace"), format!("must be {}, or left out", from.namespace));
+        }
+    }
+
+    pub fn immutable<T: PartialEq>(&mut self, path: &str, old: &T, new: &T) {
+        if old != new {
+            self.refuse(path, "is immutable");
+        }
+    }
+
     /// Refuses a change to a field of a template.
     pub fn frozen<T: PartialEq>(&mut self, path: &str, old: &T, new: &T) {
         if old != new {
@@ -41,7 +54,7 @@ pub trait Rules: Spec {
     fn check(_object: &Object<Self>, _findings: &mut Findings) {}
 
     /// Refuses changes to immutable fields.
-    fn check_change(_old: &Self, _new: &Self, _findings: &mut Findings) {}
+    fn check_change(_old: &Object<Self>, _new: &Object<Self>, _findings: &mut Findings) {}
 }
 
 pub type Check = fn(&Change) -> Findings;
@@ -60,7 +73,7 @@ pub(crate) fn check<S: Rules>(change: &Change) -> Findings {
     let topology_probe = change.dry_run && new.metadata.annotation(capi::TOPOLOGY_DRY_RUN).is_some();
     // An old object that cannot be read must stay repairable.
     if !topology_probe && let Some(Ok(old)) = change.old.map(Object::<S>::deserialize) {
-        S::check_change(&old.spec, &new.spec, &mut findings);
+        S::check_change(&old, &new, &mut findings);
     }
     findings
 }

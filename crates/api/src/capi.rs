@@ -1,11 +1,12 @@
 //! Cluster API: views of its kinds that read both v1beta1 and v1beta2, and the fields of its provider contracts.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Key, Kind, Meta, Object, Spec,
+    admission::Findings,
     condition::{Conditions, conditioned},
     shape,
 };
@@ -19,12 +20,22 @@ pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
+pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
+pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
+pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
 pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";
 
 /// The Cluster that owns an object, or else the one that it is labelled with.
 pub fn cluster_of(meta: &Meta) -> Option<Key> {
     let owner = meta.owner(&ClusterSpec::KIND).map(|owner| owner.name.as_str());
     owner.or_else(|| meta.label(CLUSTER_NAME)).map(|name| meta.sibling(name))
+}
+
+/// The template of this kind that an object was made from.
+pub fn template_of(meta: &Meta, kind: &Kind) -> Option<Key> {
+    let is_kind = meta.annotation(CLONED_FROM_GROUP_KIND)?.split_once('.') == Some((kind.name, kind.group));
+    meta.annotation(CLONED_FROM_NAME).filter(|_| is_kind).map(|name| meta.sibling(name))
 }
 
 /// The newest contract that the management cluster's Cluster API speaks.
@@ -79,6 +90,19 @@ impl ClusterStatus {
     }
 }
 
+impl Cluster {
+    /// Its InfraCluster, if that is of this kind.
+    pub fn infrastructure(&self, kind: &Kind) -> Option<Key> {
+        self.spec.infrastructure_ref.as_ref().filter(|it| it.is(kind)).map(|it| self.metadata.sibling(&it.name))
+    }
+}
+
+impl Machine {
+    pub fn cluster(&self) -> Key {
+        self.metadata.sibling(&self.spec.cluster_name)
+    }
+}
+
 /// A reference in either version's form.
 #[shape(view)]
 pub struct Ref {
@@ -89,6 +113,10 @@ pub struct Ref {
 }
 
 impl Ref {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
     pub fn is(&self, kind: &Kind) -> bool {
         kind.is(&self.api_version, &self.kind) || (self.api_group == kind.group && self.kind == kind.name)
     }
@@ -105,11 +133,13 @@ impl Spec for MachineSpec {
 pub struct MachineSpec {
     pub cluster_name: String,
     pub bootstrap: Bootstrap,
+    pub infrastructure_ref: Ref,
     pub failure_domain: Option<String>,
 }
 
 #[shape(view)]
 pub struct Bootstrap {
+    pub config_ref: Option<Ref>,
     pub data_secret_name: Option<String>,
 }
 
@@ -138,12 +168,15 @@ impl Endpoint {
     pub fn given(&self) -> Option<&Self> {
         (!self.host.is_empty()).then_some(self)
     }
-}
 
-impl fmt::Display for Endpoint {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(formatter, "[{host}]:{port}") } else { write!(formatter, "{host}:{port}") }
+    pub(crate) fn check(&self, path: &str, findings: &mut Findings) {
+        let has_port = self.host.contains(':') && self.host.parse::<std::net::Ipv6Addr>().is_err();
+        if has_port || self.host.contains(['/', ' ']) {
+            findings.refuse(format!("{path}.host"), "must be a bare host name or address, not a URL, and with no port");
+        }
+        if !(0..=65535).contains(&self.port) {
+            findings.refuse(format!("{path}.port"), "is not a TCP port");
+        }
     }
 }
 

@@ -64,6 +64,16 @@ impl Conditions {
         }
     }
 
+    /// For a kind of Cluster API's, whose older version drops the generation and refuses an empty message.
+    pub(crate) fn suit_both_styles(&mut self) {
+        for condition in &mut self.0 {
+            condition.observed_generation = 0;
+            if condition.message.is_empty() {
+                condition.message = condition.reason.clone();
+            }
+        }
+    }
+
     pub fn remove(&mut self, kind: &str) {
         self.0.retain(|condition| condition.r#type != kind);
     }
@@ -73,10 +83,13 @@ impl Conditions {
 pub trait Conditioned {
     fn conditions(&self) -> &Conditions;
     fn conditions_mut(&mut self) -> &mut Conditions;
+
+    /// Brings whatever is derived from the conditions up to date, just before the status is compared and written.
+    fn finish(&mut self) {}
 }
 
 macro_rules! conditioned {
-    ($($status:ty),+) => {$(
+    ($($status:ty $(=> $finish:expr)?),+) => {$(
         impl $crate::condition::Conditioned for $status {
             fn conditions(&self) -> &$crate::condition::Conditions {
                 &self.conditions
@@ -85,6 +98,11 @@ macro_rules! conditioned {
             fn conditions_mut(&mut self) -> &mut $crate::condition::Conditions {
                 &mut self.conditions
             }
+
+            $(fn finish(&mut self) {
+                let finish: fn(&mut Self) = $finish;
+                finish(self);
+            })?
         }
     )+};
 }

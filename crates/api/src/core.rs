@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Meta, NoStatus, Object, Resource, Spec, shape};
+use crate::{Key, Kind, Meta, NoStatus, Object, Resource, Spec, admission::Findings, shape};
 
 pub const EVENT: Kind = Kind::new("", "v1", "Event", "events");
 pub const NAMESPACE: Kind = Kind::new("", "v1", "Namespace", "namespaces").cluster_scoped();
@@ -51,6 +51,15 @@ pub type Node = Object<NodeSpec>;
 pub struct NodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
+    pub taints: Vec<Taint>,
+}
+
+#[shape(view)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+    pub time_added: Option<String>,
 }
 
 impl Spec for NodeSpec {
@@ -78,6 +87,103 @@ pub struct LocalRef {
     /// The object's name.
     #[schemars(length(min = 1))]
     pub name: String,
+}
+
+/// Another object. Only the name counts, unless the field says otherwise.
+#[shape]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct ObjectRef {
+    /// The object's name.
+    #[optional]
+    pub name: String,
+    /// The object's namespace, which must be this one's.
+    #[optional]
+    pub namespace: String,
+    #[optional]
+    pub api_version: String,
+    #[optional]
+    pub kind: String,
+    pub uid: Option<Box<str>>,
+    pub resource_version: Option<Box<str>>,
+    pub field_path: Option<Box<str>>,
+}
+
+impl ObjectRef {
+    pub fn to(key: &Key) -> Self {
+        Self { name: key.name().into(), namespace: key.namespace().into(), ..Self::default() }
+    }
+
+    pub fn typed(kind: Kind, key: &Key) -> Self {
+        Self { api_version: kind.api_version(), kind: kind.name.into(), ..Self::to(key) }
+    }
+
+    pub(crate) fn check_local(&self, path: &str, from: &Meta, findings: &mut Findings) {
+        if self.name.is_empty() {
+            findings.refuse(format!("{path}.name"), "is required");
+        }
+        findings.local(path, &self.namespace, from);
+    }
+}
+
+#[shape]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[optional]
+    pub name: String,
+    /// The Secret's namespace, which must be this object's.
+    #[optional]
+    pub namespace: String,
+}
+
+impl SecretRef {
+    pub fn to(key: &Key) -> Self {
+        Self { name: key.name().into(), namespace: key.namespace().into() }
+    }
+}
+
+/// Something through which the API server calls webhooks.
+pub trait WebhookCaller: Resource {
+    /// Each webhook's client configuration, and its JSON pointer.
+    fn clients(&self) -> Vec<(String, &ClientConfig)>;
+}
+
+pub type Crd = Object<CrdSpec>;
+
+#[shape(view)]
+pub struct CrdSpec {
+    conversion: Conversion,
+}
+
+#[shape(view)]
+struct Conversion {
+    webhook: Option<Webhook>,
+}
+
+impl Spec for CrdSpec {
+    const KIND: Kind = CRD;
+    type Status = NoStatus;
+}
+
+impl WebhookCaller for Crd {
+    fn clients(&self) -> Vec<(String, &ClientConfig)> {
+        self.spec
+            .conversion
+            .webhook
+            .iter()
+            .map(|webhook| ("/spec/conversion/webhook/clientConfig".into(), &webhook.client_config))
+            .collect()
+    }
+}
+
+impl<const MUTATING: bool> WebhookCaller for WebhookConfiguration<MUTATING> {
+    fn clients(&self) -> Vec<(String, &ClientConfig)> {
+        self.webhooks
+            .iter()
+            .enumerate()
+            .map(|(index, webhook)| (format!("/webhooks/{index}/clientConfig"), &webhook.client_config))
+            .collect()
+    }
 }
 
 pub type ValidatingWebhooks = WebhookConfiguration<false>;

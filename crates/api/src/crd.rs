@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     Kind, Spec,
     admission::{self, Check, Rules},
+    conversion::Older,
     schema,
 };
 
@@ -18,7 +19,11 @@ pub const PROVIDER: &str = "corten/provider";
 pub struct Definition {
     pub kind: Kind,
     pub check: Check,
+    pub older: Option<&'static Older>,
     about: &'static str,
+    short_names: &'static [&'static str],
+    category: &'static str,
+    moves_by_itself: bool,
     spec: Value,
     status: Value,
     columns: Vec<Value>,
@@ -30,12 +35,34 @@ impl Definition {
         Self {
             kind: S::KIND,
             check: admission::check::<S>,
+            older: None,
             about,
+            short_names: &[],
+            category: "cluster-api",
+            moves_by_itself: false,
             spec: schema::of::<S>(),
             status: schema::of::<S::Status>(),
             columns: Vec::new(),
             spec_rules: Vec::new(),
         }
+    }
+
+    pub fn short_names(self, short_names: &'static [&'static str]) -> Self {
+        Self { short_names, ..self }
+    }
+
+    pub fn category(self, category: &'static str) -> Self {
+        Self { category, ..self }
+    }
+
+    /// Also serves an older version, through the conversion webhook.
+    pub fn older(self, older: &'static Older) -> Self {
+        Self { older: Some(older), ..self }
+    }
+
+    /// For a kind that no Cluster need own, and that `clusterctl move` must take along all the same.
+    pub fn moves_by_itself(self) -> Self {
+        Self { moves_by_itself: true, ..self }
     }
 
     /// A column of `kubectl get`.
@@ -83,15 +110,13 @@ impl Definition {
         self
     }
 
-    pub fn crd(&self, provider: &str) -> Value {
+    /// `converter` is how the API server reaches the conversion webhook.
+    pub fn crd(&self, provider: &str, converter: Value) -> Value {
         let kind = self.kind;
-        json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "CustomResourceDefinition",
+        let mut crd = json!({
             "metadata": {
-                "name": kind.crd_name(),
                 "labels": {
-                    "cluster.x-k8s.io/v1beta1": kind.version,
+                    "cluster.x-k8s.io/v1beta1": self.older.map_or(kind.version, |older| older.version),
                     "cluster.x-k8s.io/v1beta2": kind.version,
                     "cluster.x-k8s.io/provider": provider,
                     "clusterctl.cluster.x-k8s.io": "",
@@ -105,36 +130,43 @@ impl Definition {
                     "listKind": format!("{}List", kind.name),
                     "plural": kind.plural,
                     "singular": kind.name.to_lowercase(),
-                    "categories": ["cluster-api"],
+                    "shortNames": self.short_names,
+                    "categories": [self.category],
                 },
-                "versions": [self.version()],
+                "versions": self.older.into_iter().map(Some).chain([None]).map(|older| self.version(older)).collect::<Vec<_>>(),
             },
-        })
+        });
+        if self.older.is_some() {
+            let webhook = json!({ "conversionReviewVersions": ["v1"], "clientConfig": converter });
+            crd["spec"]["conversion"] = json!({ "strategy": "Webhook", "webhook": webhook });
+        }
+        if self.moves_by_itself {
+            crd["metadata"]["labels"][crate::capi::MOVE] = json!("");
+        }
+        crd
     }
 
-    fn version(&self) -> Value {
-        let mut spec = self.spec.clone();
+    fn version(&self, older: Option<&Older>) -> Value {
+        let mut schema = json!({
+            "description": self.about,
+            "type": "object",
+            "properties": { "apiVersion": { "type": "string" }, "kind": { "type": "string" }, "spec": self.spec, "status": self.status },
+        });
         if !self.spec_rules.is_empty() {
-            spec["x-kubernetes-validations"] = json!(self.spec_rules);
+            schema["properties"]["spec"]["x-kubernetes-validations"] = json!(self.spec_rules);
         }
+        if let Some(older) = older {
+            schema = older.schema(schema);
+        }
+        schema["properties"]["metadata"] = json!({ "type": "object" });
         let age = json!({ "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" });
         json!({
-            "name": self.kind.version,
+            "name": older.map_or(self.kind.version, |older| older.version),
             "served": true,
-            "storage": true,
+            "storage": older.is_none(),
             "subresources": { "status": {} },
             "additionalPrinterColumns": self.columns.iter().chain([&age]).collect::<Vec<_>>(),
-            "schema": { "openAPIV3Schema": {
-                "description": self.about,
-                "type": "object",
-                "properties": {
-                    "apiVersion": { "type": "string" },
-                    "kind": { "type": "string" },
-                    "metadata": { "type": "object" },
-                    "spec": spec,
-                    "status": self.status,
-                },
-            } },
+            "schema": { "openAPIV3Schema": schema },
         })
     }
 }

@@ -4,17 +4,23 @@
 pub mod admission;
 pub mod capi;
 pub mod condition;
+pub mod conversion;
 pub mod core;
 pub mod crd;
+pub mod ip_layout;
+pub mod ipam;
 pub mod maas;
 mod meta;
+pub mod metal3;
 mod object;
 pub mod rbac;
 mod schema;
+mod tags;
 
 pub(crate) use corten_api_macro::shape;
 pub use meta::{Key, Meta, Owner};
 pub use object::{Kind, NoStatus, Object, Resource, Spec};
+pub use tags::Tags;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

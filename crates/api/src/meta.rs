@@ -1,11 +1,11 @@
 //! The part of an object's metadata that controllers use.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, is_default, shape};
+use crate::{Kind, Tags, is_default, shape};
 
 /// Leaves out `managedFields`, which is most of a typical object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,9 +25,9 @@ pub struct Meta {
     #[serde(skip_serializing)]
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
-    pub labels: BTreeMap<String, String>,
+    pub labels: Tags,
     #[serde(skip_serializing_if = "is_default")]
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: Tags,
     #[serde(skip_serializing_if = "is_default")]
     pub owner_references: Vec<Owner>,
     #[serde(skip_serializing_if = "is_default")]
@@ -53,6 +53,12 @@ impl Meta {
         Self { name: key.name().into(), namespace: key.namespace().into(), ..Self::default() }
     }
 
+    /// For a new object that belongs to this one, and shares its labels.
+    pub fn child(&self, name: &str, owners: Vec<Owner>, finalizer: Option<&str>) -> Self {
+        let finalizers = finalizer.into_iter().map(Into::into).collect();
+        Self { labels: self.labels.clone(), owner_references: owners, finalizers, ..Self::named(&self.sibling(name)) }
+    }
+
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
@@ -63,11 +69,11 @@ impl Meta {
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {
-        self.labels.get(name).map(String::as_str)
+        self.labels.get(name)
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
-        self.annotations.get(name).map(String::as_str)
+        self.annotations.get(name)
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -96,6 +102,23 @@ pub struct Owner {
     pub uid: String,
     pub controller: bool,
     pub block_owner_deletion: bool,
+}
+
+impl Owner {
+    /// An owner that is not the controller.
+    pub fn of(kind: Kind, meta: &Meta) -> Self {
+        Self {
+            api_version: kind.api_version(),
+            kind: kind.name.into(),
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn controlling(kind: Kind, meta: &Meta) -> Self {
+        Self { controller: true, ..Self::of(kind, meta) }
+    }
 }
 
 /// An object's namespace and name. The namespace is empty for a cluster-scoped kind.

@@ -18,9 +18,17 @@ impl Permission {
         Self::new(kind, &["get", "list", "watch"])
     }
 
+    pub fn status(kind: Kind) -> Self {
+        Self { resource: format!("{}/status", kind.plural), ..Self::new(kind, &["patch"]) }
+    }
+
     /// What a controller needs on its own kind.
     pub fn reconcile(kind: Kind) -> [Self; 2] {
-        let status = Self { resource: format!("{}/status", kind.plural), ..Self::new(kind, &["patch"]) };
-        [Self::new(kind, &["get", "list", "watch", "patch"]), status]
+        [Self::new(kind, &["get", "list", "watch", "patch"]), Self::status(kind)]
+    }
+
+    /// What it needs on a kind that it makes and removes.
+    pub fn own(kind: Kind) -> Self {
+        Self::new(kind, &["get", "list", "watch", "create", "patch", "delete"])
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use corten_api::{
     Object, Resource, Spec,
-    capi::{self, Cluster, Contract, Endpoint, FailureDomain, FailureDomains, Initialization},
+    capi::{self, Cluster, Contract, Endpoint, Initialization},
     condition::Conditioned,
 };
 use corten_controller::{Cache, Index, Pass, Reconciler, Wait, Wiring};
@@ -14,6 +14,9 @@ use crate::{Workloads, workload::Workload};
 
 /// Whether the manager can watch the workload cluster's Nodes.
 pub const API_SERVER_AVAILABLE: &str = "APIServerAvailable";
+
+/// False while the spec's endpoint is not the Cluster's.
+const ENDPOINT_IN_FORCE: &str = "EndpointInForce";
 
 const DEFAULT_PORT: i32 = 6443;
 
@@ -29,7 +32,8 @@ pub trait Backend: Send + Sync + 'static {
     const FINALIZER: &'static str;
 
     fn endpoint(spec: &Self::Spec) -> &Endpoint;
-    fn failure_domains(spec: &Self::Spec) -> Vec<FailureDomain>;
+    /// Puts the failure domains in the status, in the shape that `contract` reads.
+    fn show_failure_domains(spec: &Self::Spec, contract: Contract, status: &mut <Self::Spec as Spec>::Status);
     fn fields(status: &mut <Self::Spec as Spec>::Status) -> Fields<'_>;
 
     /// Sets up what the cluster needs. Returns the endpoint's host if the provider supplies it.
@@ -54,7 +58,6 @@ pub struct Fields<'a> {
     /// The v1beta1 contract's flag, in kinds whose stored version has it.
     pub ready: Option<&'a mut bool>,
     pub initialization: &'a mut Initialization,
-    pub failure_domains: &'a mut Option<FailureDomains>,
 }
 
 /// The endpoint that is already set. The Cluster's wins, since Cluster API never changes that one again.
@@ -89,7 +92,7 @@ impl<B: Backend> Reconciler for Controller<B> {
     type Spec = B::Spec;
     type Memory = Memory<B::Memory>;
 
-    const FINALIZER: Option<&'static str> = Some(B::FINALIZER);
+    const FINALIZERS: &'static [&'static str] = &[B::FINALIZER];
 
     async fn reconcile(&self, pass: &mut Pass<B::Spec>, memory: &mut Self::Memory) -> Result<(), Wait> {
         let meta = &pass.object.metadata;
@@ -105,11 +108,24 @@ impl<B: Backend> Reconciler for Controller<B> {
             )
         })?;
         let contract = Contract::of(self.clusters.kind(&pass.waker));
-        *B::fields(&mut pass.status).failure_domains =
-            FailureDomains::shaped(contract, B::failure_domains(&pass.object.spec));
+        B::show_failure_domains(&pass.object.spec, contract, &mut pass.status);
 
         let supplied = self.backend.prepare(pass, &mut memory.backend, &cluster).await?;
         Self::complete_endpoint(pass, &cluster, supplied).await?;
+        let in_force = cluster
+            .spec
+            .control_plane_endpoint
+            .given()
+            .filter(|theirs| theirs.host != B::endpoint(&pass.object.spec).host);
+        match in_force {
+            Some(Endpoint { host, .. }) => {
+                let message = format!(
+                    "The cluster's endpoint is {host}, which Cluster API never changes; set spec.controlPlaneEndpoint back to it"
+                );
+                pass.condition(ENDPOINT_IN_FORCE, Err(&Wait::on("EndpointIgnored", message)));
+            }
+            None => pass.status.conditions_mut().remove(ENDPOINT_IN_FORCE),
+        }
         let fields = B::fields(&mut pass.status);
         fields.initialization.provisioned = true;
         if let Some(ready) = fields.ready {
@@ -124,9 +140,16 @@ impl<B: Backend> Reconciler for Controller<B> {
 
     async fn clean_up(&self, pass: &mut Pass<B::Spec>, memory: &mut Self::Memory) -> Result<(), Wait> {
         let key = capi::cluster_of(&pass.object.metadata);
+        let cluster = key.as_ref().and_then(|key| self.clusters.get(key, &pass.waker));
         if let Some(key) = &key
             && self.machines.scan(key, &pass.waker, |machines| machines.next().is_some())
         {
+            // The machines may go on running for a long time, and still need what the cluster provides.
+            if let Some(cluster) = &cluster
+                && let Err(wait) = self.backend.prepare(pass, &mut memory.backend, cluster).await
+            {
+                pass.retry_later(&wait);
+            }
             let message = format!(
                 "Waiting until Cluster {} has no {} left; delete the Cluster to delete them",
                 key.name(),
@@ -134,7 +157,6 @@ impl<B: Backend> Reconciler for Controller<B> {
             );
             return Err(Wait::on("WaitingForMachines", message));
         }
-        let cluster = key.and_then(|key| self.clusters.get(&key, &pass.waker));
         self.backend.dismantle(pass, &mut memory.backend, cluster.as_deref()).await
     }
 

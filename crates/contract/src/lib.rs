@@ -7,7 +7,7 @@ pub mod node;
 mod workload;
 
 use corten_api::{Resource, capi::Machine, rbac::Permission};
-pub use workload::Workloads;
+pub use workload::{Workload, Workloads};
 
 pub fn permissions() -> Vec<Permission> {
     vec![Permission::read(Machine::KIND)]

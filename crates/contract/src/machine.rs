@@ -1,6 +1,6 @@
 //! The InfraMachine contract: gates, bootstrap data, providerID, addresses, the Node, and deletion.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use corten_api::{
     Key, Meta, Object, Resource, Spec,
@@ -36,6 +36,11 @@ pub trait Backend: Send + Sync + 'static {
         context: &Context,
     ) -> impl Future<Output = Result<Server, Wait>> + Send;
 
+    /// Runs while the whole Cluster is paused, as it is for a move.
+    fn pause(&self, _pass: &mut Pass<Self::Spec>) -> impl Future<Output = Result<(), Wait>> + Send {
+        async { Ok(()) }
+    }
+
     /// Gives back whatever the object holds. It must work when the Machine or the Cluster is gone.
     fn release(
         &self,
@@ -62,7 +67,9 @@ pub struct Server {
     pub spec: Value,
     pub failure_domain: Option<String>,
     pub addresses: Vec<MachineAddress>,
-    pub node: node::Identity,
+    pub node: node::Wanted,
+    /// Whether only its Node can show that the server has booted. The machine is not provisioned before then.
+    pub needs_node: bool,
 }
 
 pub struct Context {
@@ -121,7 +128,8 @@ impl<B: Backend> Reconciler for Controller<B> {
     type Spec = B::Spec;
     type Memory = Memory<B::Memory>;
 
-    const FINALIZER: Option<&'static str> = Some(B::FINALIZER);
+    const FINALIZERS: &'static [&'static str] = &[B::FINALIZER];
+    const BRIEF: Duration = Duration::from_secs(1);
 
     async fn reconcile(&self, pass: &mut Pass<B::Spec>, memory: &mut Self::Memory) -> Result<(), Wait> {
         let outcome = self.bring_up(pass, memory).await;
@@ -136,11 +144,14 @@ impl<B: Backend> Reconciler for Controller<B> {
         outcome
     }
 
+    async fn pause(&self, pass: &mut Pass<B::Spec>) -> Result<(), Wait> {
+        let cluster = self.cluster(&pass.object, &pass.waker).and_then(|key| self.clusters.get(&key, &pass.waker));
+        if cluster.is_some_and(|cluster| cluster.spec.paused) { self.backend.pause(pass).await } else { Ok(()) }
+    }
+
     fn cluster(&self, object: &Object<B::Spec>, waker: &Waker) -> Option<Key> {
         let machine = owner(&object.metadata).and_then(|key| self.machines.get(&key, waker));
-        machine
-            .map(|machine| machine.metadata.sibling(&machine.spec.cluster_name))
-            .or_else(|| capi::cluster_of(&object.metadata))
+        machine.map(|machine| machine.cluster()).or_else(|| capi::cluster_of(&object.metadata))
     }
 }
 
@@ -160,26 +171,27 @@ impl<B: Backend> Controller<B> {
         }
 
         let mut server = self.backend.provision(pass, &mut memory.backend, &context).await?;
-        if let Some(stored) = B::provider_id(&pass.object.spec) {
-            server.provider_id = stored.into();
-        } else {
-            server.spec["providerID"] = json!(server.provider_id);
+        let stored = B::provider_id(&pass.object.spec).map(str::to_owned);
+        let provider_id = stored.clone().unwrap_or(server.provider_id);
+        let linked =
+            match self.workloads.reach(&context.cluster.metadata.key(), &mut memory.workload, &pass.waker).await {
+                Ok(workload) => node::link(workload, &server.node, &provider_id, &pass.waker).await,
+                Err(wait) => Err(wait),
+            };
+        pass.condition(NODE_LINKED, linked.as_ref().map(drop));
+        if let Err(wait) = &linked {
+            pass.retry_later(wait);
+        }
+
+        if stored.is_none() {
+            server.spec["providerID"] =
+                json!(if server.needs_node { linked.map_err(Wait::into_progress)? } else { provider_id });
             pass.patch(json!({ "spec": server.spec })).await?;
         }
         let fields = B::fields(&mut pass.status);
         fields.initialization.provisioned = true;
         *fields.addresses = server.addresses;
         *fields.failure_domain = server.failure_domain;
-
-        let linked =
-            match self.workloads.reach(&context.cluster.metadata.key(), &mut memory.workload, &pass.waker).await {
-                Ok(workload) => node::link(workload, &server.node, &server.provider_id, &pass.waker).await,
-                Err(wait) => Err(wait),
-            };
-        if let Err(wait) = &linked {
-            pass.retry_later(wait);
-        }
-        pass.condition(NODE_LINKED, linked.as_ref().copied());
         Ok(())
     }
 
@@ -195,7 +207,7 @@ impl<B: Backend> Controller<B> {
                 )
             })?;
         let name = &machine.spec.cluster_name;
-        let cluster = self.clusters.get(&machine.metadata.sibling(name), &pass.waker);
+        let cluster = self.clusters.get(&machine.cluster(), &pass.waker);
         let cluster = cluster
             .ok_or_else(|| Wait::on("WaitingForCluster", format!("Cluster {name} does not exist; create it")))?;
         Ok(Context { machine, cluster, secrets: self.secrets.clone() })

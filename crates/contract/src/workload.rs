@@ -28,6 +28,7 @@ pub struct Workloads {
 }
 
 pub struct Workload {
+    pub kube: Kube,
     pub nodes: Cache<Node>,
     pub(crate) lookup: Index<Node>,
     secret: Arc<Secret>,
@@ -40,7 +41,7 @@ impl Workloads {
     }
 
     /// Connects, keeping the connection in `held`, and succeeds once the cluster's Nodes are being watched.
-    pub(crate) async fn reach<'a>(
+    pub async fn reach<'a>(
         &self,
         cluster: &Key,
         held: &'a mut Option<Arc<Workload>>,
@@ -77,10 +78,11 @@ impl Workloads {
         if let Some(workload) = open.get(cluster).and_then(Weak::upgrade).filter(|old| old.secret.data == secret.data) {
             return Ok(workload);
         }
-        let nodes = Cache::new(Kube::new(config(&secret).await?, self.leadership.clone())?, Selection::default());
+        let kube = Kube::new(config(&secret).await?, self.leadership.clone())?;
+        let nodes = Cache::new(kube.clone(), Selection::default());
         let lookup = nodes.index(node::lookup_values);
         let watch = AbortOnDropHandle::new(tokio::spawn(nodes.clone().follow()));
-        let workload = Arc::new(Workload { nodes, lookup, secret, _watch: watch });
+        let workload = Arc::new(Workload { kube, nodes, lookup, secret, _watch: watch });
         open.retain(|_, workload| workload.strong_count() > 0);
         open.insert(cluster.clone(), Arc::downgrade(&workload));
         Ok(workload)

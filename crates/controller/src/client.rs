@@ -37,6 +37,10 @@ impl Error {
         matches!(self, Self::Refused { code: 409, .. })
     }
 
+    pub fn ignore_not_found(self) -> Result<(), Self> {
+        if self.is_not_found() { Ok(()) } else { Err(self) }
+    }
+
     fn unreachable(error: impl Into<anyhow::Error>) -> Self {
         Self::Unreachable(error.into().root_cause().to_string())
     }
@@ -51,7 +55,7 @@ impl From<kube::Error> for Error {
     }
 }
 
-/// A change to an object. It applies only to the version of the object that it was worked out from.
+/// A change to an object. It applies only to the version that it was worked out from, if the object was read at all.
 pub enum Patch {
     /// A JSON merge patch.
     Merge(Value),
@@ -59,6 +63,14 @@ pub enum Patch {
     Operations(Vec<Value>),
     /// Replaces the whole status.
     Status(Value),
+}
+
+impl Patch {
+    /// `None` if the object has none of them.
+    pub fn without_finalizers(seen: &Meta, finalizers: &[&str]) -> Option<Self> {
+        let others: Vec<_> = seen.finalizers.iter().filter(|name| !finalizers.contains(&name.as_str())).collect();
+        (others.len() < seen.finalizers.len()).then(|| Self::Merge(json!({ "metadata": { "finalizers": others } })))
+    }
 }
 
 #[derive(Clone)]
@@ -112,7 +124,9 @@ impl Kube {
         };
         let (subresource, format, body) = match patch {
             Patch::Merge(mut body) => {
-                body["metadata"]["resourceVersion"] = json!(version);
+                if !version.is_empty() {
+                    body["metadata"]["resourceVersion"] = json!(version);
+                }
                 ("", "application/merge-patch+json", body)
             }
             Patch::Operations(operations) => ("", "application/json-patch+json", pinned(operations)),
@@ -122,6 +136,22 @@ impl Kube {
             }
         };
         self.write(Method::PATCH, &(object_path(kind, &seen.key()) + subresource), format, &body).await
+    }
+
+    /// Every object of a kind that the field selector `fields` admits, for what is needed too rarely to watch.
+    pub async fn list<T: DeserializeOwned>(&self, kind: Kind, fields: &str) -> Result<Vec<T>, Error> {
+        #[derive(serde::Deserialize)]
+        struct List<T> {
+            items: Vec<T>,
+        }
+        let text = self.read(&format!("{}?fieldSelector={}", collection_path(kind, ""), escape(fields)), JSON).await?;
+        Ok(serde_json::from_str::<List<T>>(&text)?.items)
+    }
+
+    pub(crate) async fn delete(&self, kind: Kind, seen: &Meta) -> Result<(), Error> {
+        let request = Request::delete(object_path(kind, &seen.key())).header(header::CONTENT_TYPE, JSON);
+        let options = json!({ "preconditions": { "uid": seen.uid } });
+        self.send(request, serde_json::to_vec(&options)?).await.map(drop).or_else(Error::ignore_not_found)
     }
 
     /// Server-side apply, taking over the fields that `object` sets.

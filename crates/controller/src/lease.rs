@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::{Cache, Error, Kube, Patch, Selection, Signal};
+use crate::{Cache, Error, Kube, Patch, Selection, Signal, cache::Load};
 
 /// Whether this replica may write. Ask just before each write: a process can be frozen for any length of time.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl Election {
 
     pub async fn win(&self) {
         info!(lease = %self.key, "waiting for the Lease");
-        let _ = self.leases.listed().wait_for(|listed| *listed).await;
+        self.leases.loaded(Load::Listed).await;
         let signal = Arc::new(Signal::default());
         let mut last_seen = None;
         loop {

@@ -13,11 +13,14 @@ use axum_server::tls_rustls::RustlsConfig;
 use corten_api::{
     Key, Resource,
     capi::Cluster,
-    core::{EVENT, Lease, MutatingWebhooks, Secret, ValidatingWebhooks},
+    core::{CRD, EVENT, Lease, MutatingWebhooks, Secret, ValidatingWebhooks, WebhookCaller},
     crd,
     rbac::Permission,
 };
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use prometheus_client::registry::Registry;
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -25,11 +28,12 @@ use tracing::{info, warn};
 
 use crate::{
     Cache, Kube, Leadership, Reconciler, Secrets, Selection, Settings,
+    cache::Load,
     events::Events,
     lease::Election,
     metrics, probes,
     reconciler::Runner,
-    webhook::certificate::{CA_SECRET, Configurations, Keeper, Served},
+    webhook::certificate::{CA_SECRET, Callers, Keeper, Served},
 };
 
 /// How long passes in progress get to finish. Kubernetes kills a pod after 30 s.
@@ -44,6 +48,7 @@ pub fn permissions() -> (Vec<Permission>, Vec<Permission>) {
         Permission::read(Cluster::KIND),
         Permission::read(ValidatingWebhooks::KIND),
         Permission::read(MutatingWebhooks::KIND),
+        Permission::read(CRD),
         Permission::new(EVENT, &["create"]),
     ];
     let at_home = vec![
@@ -76,12 +81,21 @@ pub struct Manager {
 /// missing holds up no other.
 pub struct Wiring<'a> {
     pub manager: &'a mut Manager,
-    needs: Vec<watch::Receiver<bool>>,
+    needs: Vec<Shared<Task>>,
 }
 
 impl Wiring<'_> {
     /// The one cache of this kind.
     pub fn cache<K: Resource>(&mut self) -> Cache<K> {
+        self.cache_needing(Load::Listed)
+    }
+
+    /// Likewise for another project's kind, which is empty for as long as its CRD is not installed.
+    pub fn optional_cache<K: Resource>(&mut self) -> Cache<K> {
+        self.cache_needing(Load::Absent)
+    }
+
+    fn cache_needing<K: Resource>(&mut self, least: Load) -> Cache<K> {
         let manager = &mut *self.manager;
         let shared = manager.caches.get(&TypeId::of::<K>()).and_then(|cache| cache.downcast_ref().cloned());
         let cache = shared.unwrap_or_else(|| {
@@ -91,12 +105,12 @@ impl Wiring<'_> {
             manager.services.push(cache.clone().follow().boxed());
             cache
         });
-        self.needs.push(cache.listed());
+        self.needs.push(cache.loaded(least).boxed().shared());
         cache
     }
 
     pub fn control<R: Reconciler>(&mut self, reconciler: R) {
-        let (cache, clusters, needs) = (self.cache(), self.cache(), self.needs.clone());
+        let (cache, clusters, needs) = (self.cache(), self.optional_cache(), self.needs.clone());
         let manager = &mut *self.manager;
         let runner = Runner {
             reconciler,
@@ -109,9 +123,7 @@ impl Wiring<'_> {
             passes: manager.passes.clone(),
         };
         manager.controllers.push(Box::pin(async move {
-            for mut listed in needs {
-                let _ = listed.wait_for(|listed| *listed).await;
-            }
+            futures::future::join_all(needs).await;
             runner.run().await;
         }));
     }
@@ -197,8 +209,9 @@ impl Manager {
             kube: self.kube.led_by(Leadership::uncontested()),
             secrets: self.secrets.clone(),
             secret: Key::new(&self.settings.system_namespace, CA_SECRET),
-            validating: self.webhook_configurations(),
-            mutating: self.webhook_configurations(),
+            validating: self.webhook_callers(),
+            mutating: self.webhook_callers(),
+            crds: self.webhook_callers(),
             life: self.settings.webhook_certificate_life,
             served: served.clone(),
         };
@@ -222,12 +235,12 @@ impl Manager {
         Ok(())
     }
 
-    fn webhook_configurations<const MUTATING: bool>(&mut self) -> Configurations<MUTATING> {
+    fn webhook_callers<K: WebhookCaller>(&mut self) -> Callers<K> {
         let labels = format!("{} in ({})", crd::PROVIDER, self.providers.join(","));
         let cache =
             Cache::new(self.kube.led_by(Leadership::uncontested()), Selection { labels, ..Selection::default() });
         self.services.push(cache.clone().follow().boxed());
-        Configurations::new(cache)
+        Callers::new(cache)
     }
 }
 

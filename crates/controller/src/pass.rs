@@ -26,7 +26,7 @@ pub struct Pass<S: Spec> {
     pub waker: Waker,
     pub(crate) cache: Cache<Object<S>>,
     pub(crate) events: Events,
-    pub(crate) finalizer: Option<&'static str>,
+    pub(crate) finalizers: &'static [&'static str],
     /// Whom this object shares its turns with.
     pub(crate) group: Key,
     pub(crate) worker: Option<Ticket>,
@@ -51,6 +51,21 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
         Ok(())
     }
 
+    /// Writes the status if it differs. The harness does this at the end; it is for a step that must know the result.
+    pub async fn write_status(&mut self) -> Result<(), Error> {
+        self.status.finish();
+        if self.status != self.object.status {
+            self.object =
+                self.cache.patch(&self.object.metadata, Patch::Status(serde_json::to_value(&self.status)?)).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds the finalizer now if it is missing, before something is made that will need cleaning up.
+    pub async fn hold(&mut self) -> Result<(), Error> {
+        if self.missing_finalizer().is_some() { self.patch(json!({})).await } else { Ok(()) }
+    }
+
     /// Sets or removes an annotation, unless it is already so.
     pub async fn annotate(&mut self, name: &str, value: Option<&str>) -> Result<(), Error> {
         if self.object.metadata.annotation(name) == value {
@@ -59,9 +74,9 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
         self.patch(json!({ "metadata": { "annotations": { name: value } } })).await
     }
 
-    pub(crate) fn missing_finalizer(&self) -> Option<&'static str> {
+    fn missing_finalizer(&self) -> Option<&'static str> {
         let meta = &self.object.metadata;
-        self.finalizer.filter(|finalizer| !meta.has_finalizer(finalizer) && !meta.is_deleting())
+        self.finalizers.first().copied().filter(|finalizer| !meta.has_finalizer(finalizer) && !meta.is_deleting())
     }
 
     /// Sets a condition: true with its own name as the reason, or false with the wait's. Returns false if the wait is
@@ -84,7 +99,8 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
         told
     }
 
-    pub(crate) fn set_condition(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
+    /// For a condition whose reason, when it holds, is not its own name.
+    pub fn set_condition(&mut self, kind: &str, holds: bool, reason: &str, message: &str) {
         self.status.conditions_mut().set(Condition {
             r#type: kind.into(),
             status: if holds { "True" } else { "False" }.into(),

@@ -7,7 +7,6 @@ use corten_api::{
     capi::{self, Cluster},
     condition::{Conditioned, PAUSED, READY},
 };
-use serde_json::json;
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
@@ -31,14 +30,21 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Kept between passes, and dropped with the object. It is lost in a restart, so it holds nothing durable.
     type Memory: Default + Send;
 
-    const FINALIZER: Option<&'static str>;
+    /// The first is added. Any of them holds up deletion until `clean_up` succeeds.
+    const FINALIZERS: &'static [&'static str];
+    /// The least time between passes over one object, for one that sums up many others.
+    const REST: Duration = Duration::ZERO;
+    /// Normal progress is written to the status only once it has lasted this long.
+    const BRIEF: Duration = Duration::ZERO;
 
     /// `Ok` means ready.
     fn reconcile(
         &self,
-        pass: &mut Pass<Self::Spec>,
-        memory: &mut Self::Memory,
-    ) -> impl Future<Output = Result<(), Wait>> + Send;
+        _pass: &mut Pass<Self::Spec>,
+        _memory: &mut Self::Memory,
+    ) -> impl Future<Output = Result<(), Wait>> + Send {
+        async { Ok(()) }
+    }
 
     /// Runs instead once the object is being deleted. `Ok` lets it go.
     fn clean_up(
@@ -46,6 +52,11 @@ pub trait Reconciler: Send + Sync + 'static {
         _pass: &mut Pass<Self::Spec>,
         _memory: &mut Self::Memory,
     ) -> impl Future<Output = Result<(), Wait>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Runs instead while the object is paused.
+    fn pause(&self, _pass: &mut Pass<Self::Spec>) -> impl Future<Output = Result<(), Wait>> + Send {
         async { Ok(()) }
     }
 
@@ -84,13 +95,15 @@ struct Track<M> {
     counted: Option<Counted>,
     /// The trouble last announced, so that a long fault makes one event.
     announced: Option<&'static str>,
+    /// The progress that the object is waiting on, and since when.
+    progress: Option<(&'static str, Instant)>,
 }
 
 impl<R: Reconciler> Runner<R> {
     pub async fn run(self) {
         let (this, workers) = (Arc::new(self), Line::new(WORKERS));
         let (sender, mut changed) = mpsc::unbounded_channel();
-        this.cache.observe(move |key| drop(sender.send(key.clone())));
+        this.cache.on_change(move |key, _, _| drop(sender.send(key.clone())));
 
         let mut tasks: HashMap<Key, (String, Arc<Signal>)> = HashMap::new();
         while let Some(key) = changed.recv().await {
@@ -135,6 +148,9 @@ impl<R: Reconciler> Runner<R> {
             )
             .await;
 
+            if !R::REST.is_zero() {
+                sleep_until(Instant::now() + R::REST).await;
+            }
             // Our own writes come back as changes, which must not cut a backoff short.
             while !track.sleep(&signal).await && current().is_some_and(|now| now.metadata.revision() == track.revision)
             {
@@ -157,7 +173,7 @@ impl<R: Reconciler> Runner<R> {
             waker,
             cache: self.cache.clone(),
             events: self.events.clone(),
-            finalizer: R::FINALIZER,
+            finalizers: R::FINALIZERS,
             group,
             worker: Some(worker),
             earlier_ticket: track.ticket.take(),
@@ -167,7 +183,12 @@ impl<R: Reconciler> Runner<R> {
             in_trouble: track.announced.is_some(),
             timer: None,
         };
-        let outcome = if self.is_ours(&pass.object) { self.advance(&mut pass, track).await } else { Ok(()) };
+        let outcome = if self.is_ours(&pass.object) {
+            self.advance(&mut pass, track).await
+        } else {
+            track.counted = None;
+            Ok(())
+        };
 
         track.failures =
             if outcome.as_ref().is_err_and(Wait::is_retried) { track.failures.saturating_add(1) } else { 0 };
@@ -186,7 +207,7 @@ impl<R: Reconciler> Runner<R> {
         let selected = self.watch_filter.as_deref().is_none_or(|wanted| meta.label(capi::WATCH_FILTER) == Some(wanted));
         // `clusterctl move` deletes the original of an object that lives on elsewhere.
         let moved = meta.annotation(capi::DELETE_FOR_MOVE).is_some();
-        let let_go = meta.is_deleting() && !R::FINALIZER.is_some_and(|finalizer| meta.has_finalizer(finalizer));
+        let let_go = meta.is_deleting() && !R::FINALIZERS.iter().any(|finalizer| meta.has_finalizer(finalizer));
         selected
             && !moved
             && !let_go
@@ -198,11 +219,22 @@ impl<R: Reconciler> Runner<R> {
         if let Some(why) = self.why_paused(pass) {
             pass.set_condition(PAUSED, true, "Paused", why);
             track.counted = Some(Counted::new(R::Spec::KIND, "Paused"));
-            return Ok(write_status(pass).await?);
+            pass.write_status().await?;
+            return self.reconciler.pause(pass).await;
         }
         pass.set_condition(PAUSED, false, "NotPaused", "");
 
         let deleting = pass.object.metadata.is_deleting();
+        // What an object holds is found by its name, so an old copy would take away what its successor holds.
+        if deleting
+            && self
+                .cache
+                .read_afresh(&pass.object.metadata.key())
+                .await?
+                .is_none_or(|now| now.metadata.uid != pass.object.metadata.uid)
+        {
+            return Ok(());
+        }
         let outcome = if deleting {
             self.reconciler.clean_up(pass, &mut track.memory).await
         } else {
@@ -219,10 +251,10 @@ impl<R: Reconciler> Runner<R> {
             Ok(()) if deleting => return Ok(remove_finalizer(pass).await?),
             _ => report(pass, track, outcome.as_ref().copied()),
         }
-        if pass.missing_finalizer().is_some() {
-            pass.patch(json!({})).await?;
+        pass.hold().await?;
+        if !track.is_brief(pass, outcome.as_ref().err(), R::BRIEF) {
+            pass.write_status().await?;
         }
-        write_status(pass).await?;
         outcome
     }
 
@@ -236,6 +268,26 @@ impl<R: Reconciler> Runner<R> {
 }
 
 impl<M> Track<M> {
+    /// Whether the wait is too young to be worth a write. One that follows trouble or readiness never is.
+    fn is_brief<S: Spec<Status: Conditioned>>(
+        &mut self,
+        pass: &mut Pass<S>,
+        wait: Option<&Wait>,
+        brief: Duration,
+    ) -> bool {
+        let news = pass.in_trouble || [READY, PAUSED].iter().any(|kind| pass.object.status.conditions().is_true(kind));
+        let Some(wait) = wait.filter(|wait| !wait.is_trouble() && !news) else {
+            self.progress = None;
+            return false;
+        };
+        self.progress.take_if(|(reason, _)| *reason != wait.reason);
+        let left = brief.saturating_sub(self.progress.get_or_insert((wait.reason, Instant::now())).1.elapsed());
+        if !left.is_zero() {
+            pass.wake_in(left);
+        }
+        !left.is_zero()
+    }
+
     /// Returns false if only the object itself has changed.
     async fn sleep(&mut self, signal: &Signal) -> bool {
         let timer = async {
@@ -272,17 +324,11 @@ fn report<S: Spec<Status: Conditioned>, M>(pass: &mut Pass<S>, track: &mut Track
     }
 }
 
-async fn write_status<S: Spec>(pass: &mut Pass<S>) -> Result<(), Error> {
-    if pass.status != pass.object.status {
-        pass.object =
-            pass.cache.patch(&pass.object.metadata, Patch::Status(serde_json::to_value(&pass.status)?)).await?;
-    }
-    Ok(())
-}
-
-async fn remove_finalizer<S: Spec<Status: Conditioned>>(pass: &mut Pass<S>) -> Result<(), Error> {
-    let others: Vec<_> =
-        pass.object.metadata.finalizers.iter().filter(|name| Some(name.as_str()) != pass.finalizer).collect();
-    let patch = json!({ "metadata": { "finalizers": others } });
-    pass.patch(patch).await.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+async fn remove_finalizer<S: Spec>(pass: &mut Pass<S>) -> Result<(), Error> {
+    let Some(patch) = Patch::without_finalizers(&pass.object.metadata, pass.finalizers) else { return Ok(()) };
+    pass.cache
+        .patch(&pass.object.metadata, patch)
+        .await
+        .map(|object| pass.object = object)
+        .or_else(Error::ignore_not_found)
 }

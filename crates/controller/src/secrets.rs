@@ -33,8 +33,11 @@ impl Secrets {
     /// For Secrets that are read again and again, such as credentials. Wakes `waker` when the Secret changes.
     pub async fn get(&self, key: &Key, waker: &Waker) -> Result<Option<Arc<Secret>>, Error> {
         let cell = {
-            let mut state = self.state.lock();
+            let state = &mut *self.state.lock();
             state.interests.add(key.clone(), waker);
+            if !state.kept.contains_key(key) {
+                state.kept.retain(|key, _| state.interests.is_wanted(key));
+            }
             state.kept.entry(key.clone()).or_default().clone()
         };
         let read = async || Ok(self.kube.get(Secret::KIND, key).await?.map(Arc::new));

@@ -50,6 +50,11 @@ impl Wait {
         Self { class: if self.class == Class::Outage { Class::Fault } else { self.class }, ..self.clone() }
     }
 
+    /// For an outage that is expected at this stage, and so is no cause for a warning.
+    pub fn into_progress(self) -> Self {
+        Self { class: if self.class == Class::Outage { Class::Progress } else { self.class }, ..self }
+    }
+
     pub fn is_trouble(&self) -> bool {
         matches!(self.class, Class::Fault | Class::Outage)
     }

@@ -39,6 +39,14 @@ impl Signal {
 pub struct Waker(Weak<Signal>);
 
 impl Waker {
+    pub fn nobody() -> Self {
+        Self(Weak::new())
+    }
+
+    fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
     pub fn wake(&self) {
         if let Some(signal) = self.0.upgrade() {
             signal.woken.store(true, Ordering::Release);
@@ -76,6 +84,9 @@ impl<T> Default for Interests<T> {
 
 impl<T: Hash + Eq> Interests<T> {
     pub fn add(&mut self, topic: T, waker: &Waker) {
+        if !waker.is_alive() {
+            return;
+        }
         self.added_since_sweep += usize::from(self.topics.entry(topic).or_default().insert(waker.clone()));
         if self.added_since_sweep > self.left_by_sweep.max(1024) {
             self.sweep();
@@ -86,6 +97,10 @@ impl<T: Hash + Eq> Interests<T> {
         self.topics.remove(topic).iter().flatten().for_each(Waker::wake);
     }
 
+    pub fn is_wanted(&self, topic: &T) -> bool {
+        self.topics.get(topic).is_some_and(|wakers| wakers.iter().any(Waker::is_alive))
+    }
+
     pub fn wake_all(&mut self) {
         self.topics.drain().flat_map(|(_, wakers)| wakers).for_each(|waker| waker.wake());
     }
@@ -93,7 +108,7 @@ impl<T: Hash + Eq> Interests<T> {
     /// Forgets readers that are gone, which would otherwise pile up on topics that never change.
     fn sweep(&mut self) {
         self.topics.retain(|_, wakers| {
-            wakers.retain(|waker| waker.0.strong_count() > 0);
+            wakers.retain(Waker::is_alive);
             !wakers.is_empty()
         });
         self.left_by_sweep = self.topics.values().map(HashSet::len).sum();

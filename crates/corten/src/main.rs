@@ -21,6 +21,12 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // A task that panicked would leave its object unattended, with nothing to show for it.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     let outcome = match Command::parse() {
         Command::Install(install) => install.execute().await,
         Command::Run(run) => run.execute().await,

@@ -10,6 +10,8 @@ use corten_api::{
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Provider {
     Maas,
+    Metal3,
+    Ipam,
 }
 
 pub struct Description {
@@ -19,6 +21,8 @@ pub struct Description {
     pub definitions: Vec<Definition>,
     pub mutations: &'static [Mutation],
     pub permissions: Vec<Permission>,
+    /// A Secret that `corten install` fills from the environment variables of these names.
+    pub secret_from_environment: Option<(&'static str, &'static [&'static str])>,
 }
 
 impl Provider {
@@ -30,6 +34,26 @@ impl Provider {
                 definitions: corten_api::maas::definitions(),
                 mutations: &[EMPTY_KUBEADM_FIELDS],
                 permissions: corten_maas::permissions(),
+                secret_from_environment: Some((
+                    corten_maas::DEFAULT_SECRET,
+                    &[corten_maas::ENDPOINT, corten_maas::API_KEY],
+                )),
+            },
+            Self::Metal3 => Description {
+                name: "metal3",
+                label: "infrastructure-metal3",
+                definitions: corten_api::metal3::definitions(),
+                mutations: &[],
+                permissions: corten_metal3::permissions(),
+                secret_from_environment: None,
+            },
+            Self::Ipam => Description {
+                name: "ipam",
+                label: "ipam-metal3",
+                definitions: corten_api::ipam::definitions(),
+                mutations: &[],
+                permissions: corten_ipam::permissions(),
+                secret_from_environment: None,
             },
         }
     }

@@ -27,6 +27,8 @@ pub struct Run {
     logging: Logging,
     #[command(flatten)]
     maas: corten_maas::Settings,
+    #[command(flatten)]
+    metal3: corten_metal3::Settings,
 }
 
 impl Run {
@@ -43,6 +45,8 @@ impl Run {
             let wiring = &mut manager.wiring();
             match provider {
                 Provider::Maas => corten_maas::wire(wiring, &workloads, self.maas.clone()),
+                Provider::Metal3 => corten_metal3::wire(wiring, &workloads, self.metal3),
+                Provider::Ipam => corten_ipam::wire(wiring),
             }
         }
         let webhooks = webhook::router(

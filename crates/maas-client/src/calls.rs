@@ -77,7 +77,9 @@ impl Client {
     /// `None` if the machine does not exist, or is another user's and hidden from this one.
     pub async fn machine(&self, id: &SystemId) -> Result<Option<Machine>, Error> {
         match self.call("read", Method::GET, &format!("machines/{id}/"), vec![]).await {
-            Err(error) if matches!(error.status(), Some(403 | 404)) => Ok(None),
+            Err(error) if error.status() == Some(404) => Ok(None),
+            // A proxy can answer 403 too, but only MAAS can answer a list.
+            Err(error) if error.status() == Some(403) => Ok(self.machines(std::slice::from_ref(id), None).await?.pop()),
             answer => answer.map(Some),
         }
     }

@@ -1,6 +1,7 @@
 //! Benchmarks of the release binary, with its default settings and its webhooks on, against a real API server.
 
 mod maas;
+mod metal3;
 
 use std::{
     path::Path,
@@ -32,6 +33,10 @@ pub struct Bench {
 enum Benchmark {
     /// Machines on a simulated MAAS that is as slow as a real one
     Maas,
+    /// Machines on hosts, each with rendered data, an address and a Node
+    Metal3,
+    /// Claims on one pool
+    Ipam,
 }
 
 impl Bench {
@@ -39,12 +44,15 @@ impl Bench {
         let all = <Benchmark as clap::ValueEnum>::value_variants();
         for benchmark in if self.benchmarks.is_empty() { all } else { &self.benchmarks } {
             let own_sizes: &[usize] = match benchmark {
-                Benchmark::Maas => &[100, 1000],
+                Benchmark::Maas | Benchmark::Metal3 => &[100, 1000],
+                Benchmark::Ipam => &[1000, 10_000],
             };
             for &size in if self.sizes.is_empty() { own_sizes } else { &self.sizes } {
                 let lab = Arc::new(Lab::start(Tier::Api, corten).await?);
                 match benchmark {
                     Benchmark::Maas => maas::run(&lab, size).await?,
+                    Benchmark::Metal3 => metal3::machines(&lab, size).await?,
+                    Benchmark::Ipam => metal3::claims(&lab, size).await?,
                 }
             }
         }

@@ -62,7 +62,7 @@ pub struct Api {
     pub access: Access,
     pub namespace: String,
     /// The apiVersion to use for a kind, where it is not the usual one.
-    pub versions: BTreeMap<String, String>,
+    versions: BTreeMap<String, String>,
     http: reqwest::Client,
     /// Reads and writes so far, which a benchmark takes off the API server's totals.
     pub requests: Arc<[AtomicU64; 2]>,
@@ -76,6 +76,18 @@ pub fn documents(yaml: &str) -> Vec<Value> {
 impl Api {
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self.clone() }
+    }
+
+    /// Uses another version of some kinds.
+    pub fn at(mut self, api_version: &str, kinds: &[&str]) -> Self {
+        self.versions.extend(kinds.iter().map(|kind| (kind.to_string(), api_version.into())));
+        self
+    }
+
+    /// Makes `IPAddress` mean Cluster API's kind of that name.
+    pub fn cluster_apis_addresses(self) -> Self {
+        let version = self.api_version("IPAddressClaim").to_owned();
+        self.at(&version, &["IPAddress"])
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -9,6 +9,11 @@ pub fn api_version(kind: &str) -> &'static str {
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("Machine") => "cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("KubeadmConfig") => "bootstrap.cluster.x-k8s.io/v1beta2",
+        "BareMetalHost" => "metal3.io/v1alpha1",
+        "IPPool" | "IPClaim" | "IPAddress" => "ipam.metal3.io/v1alpha1",
+        "IPAddressClaim" => "ipam.cluster.x-k8s.io/v1beta2",
+        "VolumeAttachment" => "storage.k8s.io/v1",
+        _ if kind.starts_with("Metal3") => "infrastructure.cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("Maas") => "infrastructure.cluster.x-k8s.io/v1beta1",
         _ if kind.ends_with("WebhookConfiguration") => "admissionregistration.k8s.io/v1",
         _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
@@ -18,7 +23,7 @@ pub fn api_version(kind: &str) -> &'static str {
 
 /// An empty namespace means all of them.
 pub fn path(api_version: &str, kind: &str, namespace: &str) -> String {
-    let cluster_scoped = matches!(kind, "Namespace" | "Node" | "CustomResourceDefinition")
+    let cluster_scoped = matches!(kind, "Namespace" | "Node" | "VolumeAttachment" | "CustomResourceDefinition")
         || kind.starts_with("ClusterRole")
         || kind.ends_with("WebhookConfiguration");
     let root = if api_version == "v1" { "api" } else { "apis" };

@@ -81,6 +81,7 @@ impl Lab {
             Tier::Api => cluster_api::install_crds(&api, "v1beta2").await.map(|()| Vec::new())?,
             Tier::Cluster => cluster_api::start_managers(&api, &authority, &network.url).await?,
         };
+        crate::operator::install_crd(&api).await?;
         let mut lab = Self {
             tier,
             corten: corten.into(),

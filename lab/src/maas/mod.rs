@@ -236,6 +236,7 @@ impl Shared {
                     let boot = server::Boot {
                         hostname: server.hostname.clone(),
                         address: server.nics[0].address.clone(),
+                        meta_data: Default::default(),
                         user_data: server.tenancy.user_data.clone().unwrap_or_default(),
                         power: CancellationToken::new(),
                     };

@@ -104,9 +104,7 @@ impl MaasClusterSpec {
         if let Err(why) = self.api_server_address.parsed_subnets() {
             findings.refuse(format!("{path}.apiServerAddress.subnets"), why);
         }
-        if self.control_plane_endpoint.host.contains('/') {
-            findings.refuse(format!("{path}.controlPlaneEndpoint.host"), "must be a host name or address, not a URL");
-        }
+        self.control_plane_endpoint.check(&format!("{path}.controlPlaneEndpoint"), findings);
     }
 }
 
@@ -133,7 +131,8 @@ impl Rules for MaasClusterTemplateSpec {
         object.spec.template.spec.check_at("spec.template.spec", findings);
     }
 
-    fn check_change(old: &Self, new: &Self, findings: &mut Findings) {
+    fn check_change(old: &Object<Self>, new: &Object<Self>, findings: &mut Findings) {
+        let (old, new) = (&old.spec, &new.spec);
         findings.frozen("spec.template.spec.dnsDomain", &old.template.spec.dns_domain, &new.template.spec.dns_domain);
     }
 }

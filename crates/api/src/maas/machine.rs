@@ -131,6 +131,16 @@ impl Rules for MaasMachineSpec {
     fn check(object: &MaasMachine, findings: &mut Findings) {
         object.spec.check_at("spec", findings);
     }
+
+    fn check_change(old: &MaasMachine, new: &MaasMachine, findings: &mut Findings) {
+        let without_erase = |spec: &Self| Self { erase_on_release: None, ..spec.clone() };
+        if non_empty(&old.spec.provider_id).is_some() && without_erase(&old.spec) != without_erase(&new.spec) {
+            findings.warn(
+                "spec",
+                "the server is deployed, so only eraseOnRelease still has an effect; change the template instead",
+            );
+        }
+    }
 }
 
 pub type MaasMachineTemplate = Object<MaasMachineTemplateSpec>;
@@ -156,8 +166,8 @@ impl Rules for MaasMachineTemplateSpec {
         }
     }
 
-    fn check_change(old: &Self, new: &Self, findings: &mut Findings) {
-        let (old, new) = (&old.template.spec, &new.template.spec);
+    fn check_change(old: &MaasMachineTemplate, new: &MaasMachineTemplate, findings: &mut Findings) {
+        let (old, new) = (&old.spec.template.spec, &new.spec.template.spec);
         findings.frozen("spec.template.spec.image", &old.image, &new.image);
         findings.frozen("spec.template.spec.minCPU", &old.min_cpu, &new.min_cpu);
         findings.frozen("spec.template.spec.minMemory", &old.min_memory, &new.min_memory);

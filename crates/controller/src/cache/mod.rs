@@ -2,19 +2,21 @@
 
 mod store;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use corten_api::{Key, Kind, Meta, Resource};
 use parking_lot::Mutex;
 use serde::Serialize;
 use store::{Indexer, Store, Topic};
-use tokio::sync::watch::{Receiver, Sender};
+use tokio::{sync::watch::Sender, time::timeout};
 use tracing::{debug, error, warn};
 
 use crate::{
     Error, Kube, Patch, Selection, Waker, metrics,
     watch::{self, Detail, Event, Watch},
 };
+
+const CATCH_UP: Duration = Duration::from_secs(10);
 
 pub struct Cache<K>(Arc<Shared<K>>);
 
@@ -23,7 +25,17 @@ struct Shared<K> {
     selection: Selection,
     store: Mutex<Store<K>>,
     source: Mutex<Source>,
-    listed: Sender<bool>,
+    load: Sender<Load>,
+    /// The store's `watched`, to wait on.
+    watched: Sender<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Load {
+    Loading,
+    /// The kind's CRD is not installed.
+    Absent,
+    Listed,
 }
 
 #[derive(Clone, PartialEq)]
@@ -41,13 +53,25 @@ impl<K> Clone for Cache<K> {
 impl<K: Resource> Cache<K> {
     pub fn new(kube: Kube, selection: Selection) -> Self {
         let source = Mutex::new(Source { kind: K::KIND, failure: None });
-        Self(Arc::new(Shared { kube, selection, store: Mutex::default(), source, listed: Sender::new(false) }))
+        Self(Arc::new(Shared {
+            kube,
+            selection,
+            store: Mutex::default(),
+            source,
+            load: Sender::new(Load::Loading),
+            watched: Sender::new(0),
+        }))
     }
 
     /// Keeps the cache current.
     pub async fn follow(self) {
         let watch = Watch { kube: &self.0.kube, kind: K::KIND, selection: &self.0.selection, detail: Detail::Objects };
-        watch.follow(|event| self.take(event)).await
+        watch
+            .follow(|event| {
+                self.take(event);
+                self.0.watched.send_replace(self.0.store.lock().watched);
+            })
+            .await
     }
 
     /// Indexes must be added before the cache is followed.
@@ -76,7 +100,7 @@ impl<K: Resource> Cache<K> {
 
     /// `Ok(true)` once the first list is in, `Ok(false)` before, or why the watch is failing.
     pub fn health(&self, waker: &Waker) -> Result<bool, String> {
-        self.source(waker).failure.map_or_else(|| Ok(*self.0.listed.borrow()), Err)
+        self.source(waker).failure.map_or_else(|| Ok(*self.0.load.borrow() == Load::Listed), Err)
     }
 
     pub async fn create(&self, object: &K) -> Result<Arc<K>, Error>
@@ -93,18 +117,48 @@ impl<K: Resource> Cache<K> {
         Ok(self.written(self.0.kube.patch(kind, seen, patch).await?))
     }
 
-    pub(crate) fn listed(&self) -> Receiver<bool> {
-        self.0.listed.subscribe()
+    /// Deletes the object, unless it has been replaced by another of its name.
+    pub async fn delete(&self, seen: &Meta) -> Result<(), Error> {
+        let kind = self.0.source.lock().kind;
+        self.0.kube.delete(kind, seen).await
+    }
+
+    /// Deletes an object of ours, and takes our `finalizers` off it.
+    pub async fn discard(&self, seen: &Meta, finalizers: &[&str]) -> Result<(), Error> {
+        if let Some(patch) = Patch::without_finalizers(seen, finalizers) {
+            self.patch(seen, patch).await.map(drop).or_else(Error::ignore_not_found)?;
+        }
+        if seen.is_deleting() { Ok(()) } else { self.delete(seen).await }
+    }
+
+    /// Reads from the API server, for the rare step that cannot go by a copy that may be behind.
+    pub async fn read_afresh(&self, key: &Key) -> Result<Option<Arc<K>>, Error> {
+        let kind = self.0.source.lock().kind;
+        Ok(self.0.kube.get(kind, key).await?.map(|object| self.written(object)))
+    }
+
+    /// Waits until the cache holds everything that anyone wrote to this kind before `written`.
+    pub async fn catch_up(&self, written: &Meta) -> Result<(), Error> {
+        let mut watched = self.0.watched.subscribe();
+        let caught_up = timeout(CATCH_UP, watched.wait_for(|watched| *watched >= written.revision())).await.is_ok();
+        caught_up.then_some(()).ok_or_else(|| Error::Unreachable(format!("the watch of {} is behind", K::KIND.plural)))
+    }
+
+    pub(crate) fn loaded(&self, least: Load) -> impl Future<Output = ()> + Send + use<K> {
+        let mut load = self.0.load.subscribe();
+        async move { drop(load.wait_for(|load| *load >= least).await) }
     }
 
     pub(crate) fn unreadable(&self, key: &Key) -> Option<String> {
         self.0.store.lock().unreadable.get(key).cloned()
     }
 
-    /// Calls `observer` for every object now, and then for each one that changes. It must not use the cache.
-    pub(crate) fn observe(&self, observer: impl Fn(&Key) + Send + 'static) {
+    /// Calls `observer` for every object now, and then with each one before and after it changes. It must not use
+    /// the cache.
+    pub(crate) fn on_change(&self, observer: impl Fn(&Key, Option<&K>, Option<&K>) + Send + 'static) {
         let mut store = self.0.store.lock();
-        store.objects.keys().chain(store.unreadable.keys()).for_each(&observer);
+        store.objects.iter().for_each(|(key, object)| observer(key, None, Some(object)));
+        store.unreadable.keys().for_each(|key| observer(key, None, None));
         store.observers.push(Box::new(observer));
     }
 
@@ -139,12 +193,15 @@ impl<K: Resource> Cache<K> {
             }
             Event::ListEnded(revision) => {
                 store.lock().end_list(revision);
-                self.0.listed.send_replace(true);
+                self.0.load.send_replace(Load::Listed);
                 store.lock().interests.wake(&Topic::Source);
             }
             Event::Serving(kind) => drop(self.set_source(Source { kind, failure: None })),
             Event::Failed(Error::Refused { code: 410, .. }) => debug!(kind = K::KIND.name, "listing again"),
             Event::Failed(error) => {
+                if error.is_not_found() && *self.0.load.borrow() == Load::Loading {
+                    self.0.load.send_replace(Load::Absent);
+                }
                 let kind = self.0.source.lock().kind;
                 if self.set_source(Source { kind, failure: Some(error.to_string()) }) {
                     let hint = if error.is_not_found() { "; is its CRD installed?" } else { "" };
@@ -179,6 +236,11 @@ impl<K: Resource> Index<K> {
     /// The objects under `value` in order of name. Wakes `waker` when any of them changes, or one comes or goes.
     pub fn get(&self, value: &Key, waker: &Waker) -> Vec<Arc<K>> {
         self.scan(value, waker, |objects| objects.cloned().collect())
+    }
+
+    /// Like `get`, without depending on the objects.
+    pub fn peek(&self, value: &Key) -> Vec<Arc<K>> {
+        self.get(value, &Waker::nobody())
     }
 
     /// Like `get`, without copying. `read` must not use the cache.

@@ -12,7 +12,8 @@ use crate::Interests;
 pub type Indexer<K> = fn(&K) -> Vec<Key>;
 /// The keys of the objects under each value.
 type Entries = HashMap<Key, BTreeSet<Key>>;
-type Observer = Box<dyn Fn(&Key) + Send>;
+/// Gets an object's key, and the object before and after a change.
+type Observer<K> = Box<dyn Fn(&Key, Option<&K>, Option<&K>) + Send>;
 
 #[derive(Hash, PartialEq, Eq)]
 pub enum Topic {
@@ -28,9 +29,9 @@ pub struct Store<K> {
     pub unreadable: HashMap<Key, String>,
     pub indexes: Vec<(Indexer<K>, Entries)>,
     pub interests: Interests<Topic>,
-    pub observers: Vec<Observer>,
+    pub observers: Vec<Observer<K>>,
     /// The newest revision that the watch has shown.
-    watched: u64,
+    pub watched: u64,
     /// During a list: what it has shown so far, and what we have written meanwhile.
     listing: Option<Listing>,
 }
@@ -82,7 +83,8 @@ impl<K: Resource> Store<K> {
     pub fn watched_unreadable(&mut self, key: Key, why: String) {
         self.note_listed(&key);
         self.unreadable.insert(key.clone(), why);
-        self.announce(&key);
+        let kept = self.objects.get(&key).cloned();
+        self.announce(&key, kept.as_deref(), kept.as_deref());
     }
 
     pub fn watched_delete(&mut self, key: &Key, revision: u64) {
@@ -138,12 +140,12 @@ impl<K: Resource> Store<K> {
                 self.interests.wake(&Topic::Index(number, value));
             }
         }
-        self.announce(key);
+        self.announce(key, old.as_deref(), new.as_deref());
     }
 
-    fn announce(&mut self, key: &Key) {
+    fn announce(&mut self, key: &Key, old: Option<&K>, new: Option<&K>) {
         self.interests.wake(&Topic::Object(key.clone()));
-        self.observers.iter().for_each(|observer| observer(key));
+        self.observers.iter().for_each(|observer| observer(key, old, new));
     }
 }
 

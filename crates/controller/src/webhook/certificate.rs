@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use corten_api::{
     Key, Meta, Resource,
-    core::{ClientConfig, Secret, WebhookConfiguration},
+    core::{ClientConfig, Crd, MutatingWebhooks, Secret, ValidatingWebhooks, WebhookCaller},
 };
 use corten_pki::Identity;
 use jiff::{SignedDuration, Timestamp};
@@ -49,14 +49,14 @@ impl ResolvesServerCert for Served {
     }
 }
 
-/// Our webhook configurations of one sort.
-pub struct Configurations<const MUTATING: bool> {
-    cache: Cache<WebhookConfiguration<MUTATING>>,
-    all: Index<WebhookConfiguration<MUTATING>>,
+/// Our objects of one kind through which the API server calls us.
+pub struct Callers<K> {
+    cache: Cache<K>,
+    all: Index<K>,
 }
 
-impl<const MUTATING: bool> Configurations<MUTATING> {
-    pub fn new(cache: Cache<WebhookConfiguration<MUTATING>>) -> Self {
+impl<K: WebhookCaller> Callers<K> {
+    pub fn new(cache: Cache<K>) -> Self {
         Self { all: cache.index(|_| vec![Key::new("", "")]), cache }
     }
 
@@ -66,17 +66,17 @@ impl<const MUTATING: bool> Configurations<MUTATING> {
             bail!(Loading);
         }
         let mut hosts = Vec::new();
-        for configuration in self.all.get(&Key::new("", ""), waker) {
-            let clients = configuration.webhooks.iter().map(|webhook| &webhook.client_config);
-            hosts.extend(clients.clone().filter_map(host));
-            let stale = clients.enumerate().filter(|(_, client)| client.ca_bundle.0 != bundle.as_bytes());
-            let put = |(index, _)| {
-                let path = format!("/webhooks/{index}/clientConfig/caBundle");
-                json!({ "op": "add", "path": path, "value": BASE64_STANDARD.encode(bundle) })
-            };
-            let operations: Vec<_> = stale.map(put).collect();
+        for caller in self.all.get(&Key::new("", ""), waker) {
+            let mut operations = Vec::new();
+            for (pointer, client) in caller.clients() {
+                hosts.extend(host(client));
+                if client.ca_bundle.0 != bundle.as_bytes() {
+                    let value = BASE64_STANDARD.encode(bundle);
+                    operations.push(json!({ "op": "add", "path": format!("{pointer}/caBundle"), "value": value }));
+                }
+            }
             if !operations.is_empty() {
-                self.cache.patch(configuration.meta(), Patch::Operations(operations)).await?;
+                self.cache.patch(caller.meta(), Patch::Operations(operations)).await?;
             }
         }
         Ok(hosts)
@@ -98,8 +98,9 @@ pub struct Keeper {
     pub kube: Kube,
     pub secrets: Secrets,
     pub secret: Key,
-    pub validating: Configurations<false>,
-    pub mutating: Configurations<true>,
+    pub validating: Callers<ValidatingWebhooks>,
+    pub mutating: Callers<MutatingWebhooks>,
+    pub crds: Callers<Crd>,
     pub life: Duration,
     pub served: Arc<Served>,
 }
@@ -142,6 +143,7 @@ impl Keeper {
         let (authority, bundle) = self.authority(now, waker).await?;
         let mut hosts = BTreeSet::from_iter(self.validating.trust(&bundle, waker).await?);
         hosts.extend(self.mutating.trust(&bundle, waker).await?);
+        hosts.extend(self.crds.trust(&bundle, waker).await?);
         if hosts.is_empty() {
             bail!("there is no webhook configuration for these providers; run `corten install`");
         }

@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use corten_api::{
     Kind,
     admission::{Change, Mutation},
+    conversion::{Direction, Older},
     crd::Definition,
 };
 use serde::Deserialize;
@@ -14,6 +15,12 @@ use serde_json::{Value, json};
 
 /// Twice the largest object that the API server takes, and a little more.
 const BODY_LIMIT: usize = 7 << 20;
+
+const LIST_LIMIT: usize = 256 << 20;
+
+pub fn conversion_path(kind: Kind) -> String {
+    path("convert", kind)
+}
 
 pub fn validation_path(kind: Kind) -> String {
     path("validate", kind)
@@ -47,7 +54,12 @@ pub fn router<'a>(
     mutations: impl Iterator<Item = &'static Mutation>,
 ) -> Router {
     let mut router = Router::new();
-    for &Definition { kind, check, .. } in definitions {
+    for &Definition { kind, check, older, .. } in definitions {
+        if let Some(older) = older {
+            let convert = async move |Json(review): Json<ConversionReview>| Json(convert(older, review.request));
+            // One request carries a whole page of a list.
+            router = router.route(&conversion_path(kind), post(convert).layer(DefaultBodyLimit::max(LIST_LIMIT)));
+        }
         let validate = async move |Json(Review { request }): Json<Review>| {
             let findings =
                 check(&Change { new: &request.object, old: request.old_object.as_ref(), dry_run: request.dry_run });
@@ -72,4 +84,33 @@ pub fn router<'a>(
 fn answer(request: &Request, mut response: Value) -> Json<Value> {
     response["uid"] = json!(request.uid);
     Json(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+}
+
+#[derive(Deserialize)]
+struct ConversionReview {
+    request: Conversion,
+}
+
+#[derive(Deserialize)]
+struct Conversion {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    wanted: String,
+    objects: Vec<Value>,
+}
+
+fn convert(older: &Older, Conversion { uid, wanted, mut objects }: Conversion) -> Value {
+    let direction = if wanted.ends_with(older.version) { Direction::ToOlder } else { Direction::ToStored };
+    let converted = objects.iter_mut().filter(|object| object["apiVersion"] != wanted).try_for_each(|object| {
+        object["apiVersion"] = json!(wanted);
+        older.convert(object, direction)
+    });
+    let mut review =
+        json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": { "uid": uid } });
+    review["response"]["result"] = match converted {
+        Ok(()) => json!({ "status": "Success" }),
+        Err(message) => json!({ "status": "Failure", "message": message }),
+    };
+    review["response"]["convertedObjects"] = Value::Array(objects);
+    review
 }

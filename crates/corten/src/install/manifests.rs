@@ -8,12 +8,12 @@ use corten_api::{
     crd::{MANAGED_BY, PROVIDER},
     rbac::Permission,
 };
-use corten_controller::webhook::{mutation_path, validation_path};
+use corten_controller::webhook::{conversion_path, mutation_path, validation_path};
 use serde_json::{Value, json};
 
 use crate::provider::Description;
 
-const NAME: &str = "corten";
+pub const NAME: &str = "corten";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const WEBHOOK_SERVICE: &str = "corten-webhooks";
 pub const DEPLOYMENT: Kind = Kind::new("apps", "v1", "Deployment", "deployments");
@@ -39,12 +39,11 @@ impl Installation {
     pub fn manifests(&self) -> Vec<Manifest> {
         let mut all = vec![self.manifest(NAMESPACE, &self.namespace, json!({}))];
         for provider in &self.providers {
-            all.extend(
-                provider
-                    .definitions
-                    .iter()
-                    .map(|definition| self.manifest(CRD, &definition.kind.crd_name(), definition.crd(provider.label))),
-            );
+            for definition in &provider.definitions {
+                let mut crd = definition.crd(provider.label, self.client(&conversion_path(definition.kind)));
+                crd["metadata"]["labels"][PROVIDER] = json!(provider.name);
+                all.push(self.manifest(CRD, &definition.kind.crd_name(), crd));
+            }
         }
         all.push(self.manifest(Kind::new("", "v1", "ServiceAccount", "serviceaccounts"), NAME, json!({})));
         let (everywhere, at_home) = corten_controller::permissions();
@@ -74,13 +73,18 @@ impl Installation {
     fn provider_role(&self, provider: &Description) -> [Manifest; 2] {
         let name = format!("{NAME}-{}", provider.name);
         let mut rules = rules(&provider.permissions);
-        // The manager puts its CA into its own webhook configurations, and no others.
+        // The manager puts its CA into its own webhook configurations and CRDs, and no others.
         rules.push(json!({
             "apiGroups": [ValidatingWebhooks::KIND.group],
             "resources": [MutatingWebhooks::KIND.plural, ValidatingWebhooks::KIND.plural],
             "resourceNames": [name],
             "verbs": ["patch"],
         }));
+        let converted: Vec<_> =
+            provider.definitions.iter().filter(|it| it.older.is_some()).map(|it| it.kind.crd_name()).collect();
+        if !converted.is_empty() {
+            rules.push(json!({ "apiGroups": [CRD.group], "resources": [CRD.plural], "resourceNames": converted, "verbs": ["patch"] }));
+        }
         self.role(&name, rules, false)
     }
 
@@ -101,19 +105,13 @@ impl Installation {
         [self.manifest(role, name, json!({ "rules": rules })), self.manifest(binding, name, bound)]
     }
 
-    /// The schemas hold every rule that the controllers rely on, so a manager that is down blocks no write.
+    /// The controllers check what they rely on themselves, so a manager that is down need block no write.
     fn webhooks(&self, provider: &Description) -> Vec<Manifest> {
         let webhook = |kind: Kind, path: String, match_policy: &str| {
-            let client = match &self.placement {
-                Placement::InCluster { .. } => {
-                    json!({ "service": { "namespace": self.namespace, "name": WEBHOOK_SERVICE, "path": path } })
-                }
-                Placement::Outside { webhook_url } => json!({ "url": format!("{webhook_url}{path}") }),
-            };
             json!({
                 "name": format!("{NAME}.{}", kind.crd_name()),
                 "admissionReviewVersions": ["v1"],
-                "clientConfig": client,
+                "clientConfig": self.client(&path),
                 "failurePolicy": "Ignore",
                 "matchPolicy": match_policy,
                 // Controllers' own writes to metadata are most of the traffic, and need no review.
@@ -136,6 +134,15 @@ impl Installation {
                 self.manifest(kind, &format!("{NAME}-{}", provider.name), object)
             })
             .collect()
+    }
+
+    fn client(&self, path: &str) -> Value {
+        match &self.placement {
+            Placement::InCluster { .. } => {
+                json!({ "service": { "namespace": self.namespace, "name": WEBHOOK_SERVICE, "path": path } })
+            }
+            Placement::Outside { webhook_url } => json!({ "url": format!("{webhook_url}{path}") }),
+        }
     }
 
     fn service(&self) -> Manifest {

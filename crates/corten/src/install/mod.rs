@@ -11,7 +11,7 @@ use corten_api::{
     crd::MANAGED_BY,
 };
 use corten_controller::{DEFAULT_NAMESPACE, Kube, Leadership, duration};
-use manifests::{DEPLOYMENT, Installation, Manifest, Placement};
+use manifests::{DEPLOYMENT, Installation, Manifest, NAME, Placement};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -26,8 +26,8 @@ pub struct Install {
     #[command(flatten)]
     choice: Choice,
     /// The manager's container image
-    #[arg(long, value_name = "REF", default_value = concat!("corten:v", env!("CARGO_PKG_VERSION")))]
-    image: String,
+    #[arg(long, value_name = "REF", required_unless_present_any = ["webhook_url", "print"])]
+    image: Option<String>,
     /// Install no Deployment: the manager runs outside the cluster, and the API server reaches it here
     #[arg(long, value_name = "URL", conflicts_with = "image", value_parser = webhook_url)]
     webhook_url: Option<String>,
@@ -53,7 +53,9 @@ impl Install {
     pub async fn execute(self) -> Result<()> {
         let placement = match self.webhook_url {
             Some(webhook_url) => Placement::Outside { webhook_url },
-            None => Placement::InCluster { image: self.image },
+            None => Placement::InCluster {
+                image: self.image.unwrap_or_else(|| concat!("corten:v", env!("CARGO_PKG_VERSION")).into()),
+            },
         };
         let installation =
             Installation { namespace: self.system_namespace, providers: self.choice.descriptions(), placement };
@@ -62,10 +64,19 @@ impl Install {
             return print(&manifests);
         }
         // Before the Deployment, and after the namespace.
-        manifests.splice(1..1, default_credentials(&installation));
+        manifests.splice(1..1, secrets_from_environment(&installation)?);
 
         let kube = Kube::new(self.connection.config().await?, Leadership::uncontested())?;
         refuse_foreign_crds(&kube, &manifests).await?;
+        let deployment = Key::new(&installation.namespace, NAME);
+        if matches!(installation.placement, Placement::Outside { .. })
+            && kube.get::<IgnoredAny>(DEPLOYMENT, &deployment).await?.is_some()
+        {
+            bail!(
+                "a manager already runs in the cluster; first `kubectl -n {} delete deployment {NAME}`",
+                deployment.namespace()
+            );
+        }
         for manifest in &manifests {
             let applied = kube.apply::<IgnoredAny>(manifest.kind, &manifest.key(), &manifest.object).await;
             applied.with_context(|| format!("cannot apply {manifest}"))?;
@@ -106,11 +117,20 @@ fn print(manifests: &[Manifest]) -> Result<()> {
     }
 }
 
-fn default_credentials(installation: &Installation) -> Option<Manifest> {
-    installation.providers.iter().find(|provider| provider.name == "maas")?;
-    let (endpoint, key) = (corten_maas::ENDPOINT, corten_maas::API_KEY);
-    let secret = Secret::default().with(endpoint, std::env::var(endpoint).ok()?).with(key, std::env::var(key).ok()?);
-    Some(installation.manifest(Secret::KIND, corten_maas::DEFAULT_SECRET, json!({ "data": secret.data })))
+fn secrets_from_environment(installation: &Installation) -> Result<Vec<Manifest>> {
+    let mut secrets = Vec::new();
+    for (name, keys) in installation.providers.iter().filter_map(|provider| provider.secret_from_environment) {
+        let values: Vec<_> = keys
+            .iter()
+            .filter_map(|key| Some((key, std::env::var(key).ok().filter(|value| !value.is_empty())?)))
+            .collect();
+        if !values.is_empty() {
+            ensure!(values.len() == keys.len(), "set all of {}, or none", keys.join(" and "));
+            let secret = values.into_iter().fold(Secret::default(), |secret, (key, value)| secret.with(key, value));
+            secrets.push(installation.manifest(Secret::KIND, name, json!({ "data": secret.data })));
+        }
+    }
+    Ok(secrets)
 }
 
 /// Another provider's controller may be running on those kinds, and two must never manage the same servers.

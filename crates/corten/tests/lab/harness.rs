@@ -150,7 +150,7 @@ async fn a_shutdown_lets_the_pass_in_progress_finish_and_hands_over_at_once() {
     s.manager().until_log(|log| log.contains("shutting down")).await;
     slow.release();
     assert!(s.manager().exit().await.success());
-    assert_eq!(reason(&s.api.get(MACHINE, "m").await, "Ready"), "MachineDeploying");
+    assert_eq!(s.maas.faults.calls("op=deploy").len(), 1);
     s.start().await;
     s.api.until_ready(MACHINE, "m").await;
     s.finish().await;
@@ -205,7 +205,7 @@ async fn a_frozen_leader_is_replaced_and_writes_nothing_when_it_thaws() {
 async fn the_older_contract_is_served_and_an_upgrade_of_cluster_api_is_followed() {
     let mut s = Scenario::new(private_lab().await).await;
     cluster_api::install_crds(&s.api, "v1beta1").await.unwrap();
-    s.api.versions = ["Cluster", "Machine"].map(|kind| (kind.into(), "cluster.x-k8s.io/v1beta1".into())).into();
+    s.api = s.api.clone().at("cluster.x-k8s.io/v1beta1", &["Cluster", "Machine"]);
     s.maas.add_server(|server| server.zone = "az2".into());
     s.start().await;
     add_cluster(&s, "c", json!({ "failureDomains": ["az2", "az1"] })).await;

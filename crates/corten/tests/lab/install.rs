@@ -31,9 +31,13 @@ async fn print_needs_no_cluster_and_gives_objects_that_the_api_server_takes() {
 
     let s = crate::scenario(Tier::Api).await;
     for mut object in objects {
-        // Apart from the lab's own installation, whose webhooks have URLs.
+        // The lab's own installation has URLs where these name a Service.
         if object["webhooks"].is_array() {
             object["metadata"]["name"] = json!("another");
+        }
+        if object["spec"]["conversion"].is_object() {
+            (object["spec"]["group"], object["metadata"]["name"]) =
+                (json!("example.com"), json!(name(&object).replace("infrastructure.cluster.x-k8s.io", "example.com")));
         }
         assert_eq!(
             s.api.try_apply(&object, "&dryRun=All&fieldValidation=Strict").await.unwrap().1,
@@ -60,7 +64,10 @@ async fn it_stores_default_credentials_waits_for_the_deployment_and_leaves_forei
     );
 
     let mut install = s.lab.command();
-    install.args(["install", "--timeout=200ms"]).env("MAAS_ENDPOINT", &s.maas.url).env("MAAS_API_KEY", key("user1"));
+    install
+        .args(["install", "--image=example/corten:1", "--timeout=200ms"])
+        .env("MAAS_ENDPOINT", &s.maas.url)
+        .env("MAAS_API_KEY", key("user1"));
     let unready = install.output().await.unwrap();
     assert_says(
         &String::from_utf8_lossy(&unready.stderr),
@@ -71,6 +78,12 @@ async fn it_stores_default_credentials_waits_for_the_deployment_and_leaves_forei
     system.set_status("Deployment", "corten", json!({ "observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2 })).await;
     let ready = install.output().await.unwrap();
     assert!(ready.status.success(), "{}", String::from_utf8_lossy(&ready.stderr));
+
+    assert_says(&String::from_utf8_lossy(&s.lab.install().await.unwrap().stderr), &["already runs in the cluster"]);
+    assert_says(
+        &String::from_utf8_lossy(&install.env_remove("MAAS_ENDPOINT").output().await.unwrap().stderr),
+        &["set all of"],
+    );
 
     let crd = "maasmachines.infrastructure.cluster.x-k8s.io";
     let foreign = system

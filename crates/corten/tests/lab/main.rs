@@ -2,12 +2,15 @@
 
 mod harness;
 mod install;
+mod ipam;
 mod maas;
+mod metal3;
 mod schemas;
 
 use std::sync::Arc;
 
-use corten_lab::{Lab, Scenario, Tier};
+use corten_lab::{Lab, Scenario, Tier, name};
+use serde_json::Value;
 
 const CORTEN: &str = env!("CARGO_BIN_EXE_corten");
 
@@ -32,4 +35,24 @@ fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in: {text}");
     }
+}
+
+/// For tests of random histories: a few fixed seeds, or as many as `CORTEN_SEEDS` says.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("CORTEN_SEEDS").map_or(2, |count| count.parse().unwrap())
+}
+
+/// Waits until exactly `count` Machines exist, all Running and none of them among `gone`.
+async fn until_running(s: &Scenario, count: usize, gone: &[Value]) -> Vec<Value> {
+    let fine =
+        |machine: &&Value| machine["status"]["phase"] == "Running" && gone.iter().all(|old| name(old) != name(machine));
+    s.api.until_all("Machine", |all| all.len() == count && all.iter().all(fine)).await
+}
+
+fn workers(machines: &[Value]) -> Vec<Value> {
+    machines
+        .iter()
+        .filter(|machine| machine["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_null())
+        .cloned()
+        .collect()
 }

@@ -15,14 +15,14 @@ fn list(value: &Value) -> &[Value] {
 }
 
 fn incompatibilities(theirs: &Value, ours: &Value, path: &str, found: &mut Vec<String>) {
-    if ours["x-kubernetes-preserve-unknown-fields"] == true && ours["properties"].is_null() {
+    if ours["x-kubernetes-preserve-unknown-fields"] == true && ours["type"].is_null() {
         return;
     }
     let mut complain = |what: String| found.push(format!("{path}: {what}"));
     if ours.is_null() {
         return complain("is missing".into());
     }
-    if ours["type"] != theirs["type"] {
+    if ours["type"] != theirs["type"] && !theirs["type"].is_null() {
         complain(format!("is {}, not {}", ours["type"], theirs["type"]));
     }
     // A default of `false` changes nothing that an absent field meant.

@@ -1,10 +1,10 @@
 //! MaasCluster: its credentials, and the DNS record unless the endpoint is the user's own.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use corten_api::{
     Key, Resource,
-    capi::{Cluster, Endpoint, FailureDomain},
+    capi::{self, Cluster, Contract, Endpoint, FailureDomain, FailureDomains},
     core::Secret,
     maas::{MaasClusterSpec, MaasClusterStatus, MaasMachine, Network},
     non_empty,
@@ -24,6 +24,7 @@ const LOAD_BALANCER_READY: &str = "LoadBalancerReady";
 const MAAS_AVAILABLE: &str = "MaasAvailable";
 /// Names the Secret that carries this cluster's finalizer.
 const PROTECTED_SECRET: &str = "corten/protected-secret";
+const USED_BY: &str = "corten/used-by-maascluster-";
 /// Another provider's way of saying that the endpoint is the user's own.
 const CUSTOM_DNS: &str = "spectrocloud.com/custom-dns-provided";
 
@@ -47,18 +48,15 @@ impl Backend for Clusters {
         &spec.control_plane_endpoint
     }
 
-    fn failure_domains(spec: &MaasClusterSpec) -> Vec<FailureDomain> {
-        let zones: std::collections::BTreeSet<_> =
-            spec.failure_domains.iter().filter(|zone| !zone.is_empty()).collect();
-        zones
-            .into_iter()
-            .map(|zone| FailureDomain { name: zone.clone(), control_plane: Some(true), ..FailureDomain::default() })
-            .collect()
+    fn show_failure_domains(spec: &MaasClusterSpec, contract: Contract, status: &mut MaasClusterStatus) {
+        let zones: BTreeSet<_> = spec.failure_domains.iter().filter(|zone| !zone.is_empty()).collect();
+        let domain =
+            |zone: &String| FailureDomain { name: zone.clone(), control_plane: Some(true), ..FailureDomain::default() };
+        status.failure_domains = FailureDomains::shaped(contract, zones.into_iter().map(domain).collect());
     }
 
     fn fields(status: &mut MaasClusterStatus) -> Fields<'_> {
-        let MaasClusterStatus { ready, initialization, failure_domains, .. } = status;
-        Fields { ready: Some(ready), initialization, failure_domains }
+        Fields { ready: Some(&mut status.ready), initialization: &mut status.initialization }
     }
 
     async fn prepare(
@@ -148,8 +146,7 @@ impl Clusters {
 
     async fn set_finalizer(&self, pass: &ClusterPass, key: &Key, wanted: bool) -> Result<(), Wait> {
         // One for each cluster, since clusters may share a Secret.
-        let finalizer =
-            format!("corten/used-by-maascluster-{}", &corten_pki::digest(&[&pass.object.metadata.name])[..8]);
+        let finalizer = format!("{USED_BY}{}", &corten_pki::digest(&[&pass.object.metadata.name])[..8]);
         let Some(secret) = self.secrets.get(key, &pass.waker).await? else { return Ok(()) };
         let meta = &secret.metadata;
         if meta.has_finalizer(&finalizer) == wanted || (wanted && meta.is_deleting()) {
@@ -157,10 +154,10 @@ impl Clusters {
         }
         let finalizers: Vec<_> =
             meta.finalizers.iter().filter(|name| **name != finalizer).chain(wanted.then_some(&finalizer)).collect();
-        let patched = self
-            .kube
-            .patch::<IgnoredAny>(Secret::KIND, meta, Patch::Merge(json!({ "metadata": { "finalizers": finalizers } })))
-            .await;
+        // `clusterctl move` would otherwise leave the Secret behind, since no Cluster owns it.
+        let moves = finalizers.iter().any(|name| name.starts_with(USED_BY)).then_some("");
+        let patch = json!({ "metadata": { "finalizers": finalizers, "labels": { capi::MOVE: moves } } });
+        let patched = self.kube.patch::<IgnoredAny>(Secret::KIND, meta, Patch::Merge(patch)).await;
         self.secrets.forget(key);
         Ok(patched.map(drop)?)
     }

@@ -126,6 +126,5 @@ pub fn secret_of(cluster: &MaasCluster) -> Option<Key> {
 }
 
 pub fn maas_cluster_of(cluster: &Cluster, cache: &Cache<MaasCluster>, waker: &Waker) -> Option<Arc<MaasCluster>> {
-    let reference = cluster.spec.infrastructure_ref.as_ref().filter(|reference| reference.is(&MaasCluster::KIND))?;
-    cache.get(&cluster.metadata.sibling(&reference.name), waker)
+    cache.get(&cluster.infrastructure(&MaasCluster::KIND)?, waker)
 }

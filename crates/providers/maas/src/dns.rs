@@ -31,6 +31,8 @@ pub struct Record {
     pub adopted: bool,
     cluster: Key,
     choice: AddressChoice,
+    /// What corten last saw or put there.
+    published: Vec<IpAddr>,
 }
 
 impl Record {
@@ -42,7 +44,13 @@ impl Record {
         let made = made_name(maas_cluster).filter(|name| host.is_none_or(|host| host == name));
         let adopted = meta.annotation(ADOPTED).filter(|name| host.is_none_or(|host| host == *name));
         let (name, adopted) = made.map(|name| (name, false)).or(adopted.map(|name| (name.into(), true)))?;
-        Some(Self { name, adopted, cluster: key, choice: spec.api_server_address.clone() })
+        Some(Self {
+            name,
+            adopted,
+            cluster: key,
+            choice: spec.api_server_address.clone(),
+            published: maas_cluster.status.network.addresses.clone(),
+        })
     }
 }
 
@@ -128,7 +136,7 @@ impl Dns {
         let members = self.members(region, user, record, &stored.as_ref().map(held).unwrap_or_default(), waker).await?;
         let addresses = wanted(&members);
         match stored {
-            Some(stored) if is_foreign(record, &stored, &members) => {
+            Some(stored) if is_foreign(record, &stored, &members, &[]) => {
                 let message = format!(
                     "The record {} holds no address of this cluster, so corten leaves it alone; empty it in MAAS if it is this cluster's",
                     record.name
@@ -148,11 +156,21 @@ impl Dns {
     }
 
     /// Makes sure that the record holds no server that is being given back.
-    pub async fn withdraw(&self, region: &Region, user: &str, record: &Record, waker: &Waker) -> Result<(), Wait> {
+    pub async fn withdraw(
+        &self,
+        region: &Region,
+        user: &str,
+        record: &Record,
+        leaving: &[IpAddr],
+        waker: &Waker,
+    ) -> Result<(), Wait> {
         let _editing = region.limits.editing_dns.lock().await;
         let Some(stored) = find(region, &record.name).await? else { return Ok(()) };
-        let addresses = wanted(&self.members(region, user, record, &held(&stored), waker).await?);
-        update(region, &stored, &addresses).await.map_err(|error| explain(region, &record.name, error))
+        let members = self.members(region, user, record, &held(&stored), waker).await?;
+        if is_foreign(record, &stored, &members, leaving) {
+            return Ok(());
+        }
+        update(region, &stored, &wanted(&members)).await.map_err(|error| explain(region, &record.name, error))
     }
 
     async fn members(
@@ -175,9 +193,13 @@ impl Dns {
                 _ => region.read(&id).await?,
             };
             if Ownership::of(sighting.as_deref(), &machine.metadata, allocation.as_ref(), user) == Ownership::NotOurs {
-                allocation.map_or(Ok(()), |allocation| {
-                    allocation.believes(region.client.endpoint(), user, sighting.is_some())
-                })?;
+                // With other credentials than it was allocated by, it may well be running: it keeps its place.
+                if allocation.is_some_and(|it| it.believes(region.client.endpoint(), user, sighting.is_some()).is_err())
+                {
+                    let known = machine.status.addresses.iter().filter_map(|it| it.address.parse().ok());
+                    let kept = known.filter(|ip| held.contains(ip));
+                    members.extend(kept.map(|address| Member { fitness: Fitness::Doubtful, created: None, address }));
+                }
                 continue;
             }
             let owner = owner(&machine.metadata).and_then(|key| self.machines.get(&key, waker));
@@ -214,9 +236,10 @@ fn held(stored: &DnsRecord) -> Vec<IpAddr> {
 }
 
 /// A typed-in name must not let one cluster take over another's record.
-fn is_foreign(record: &Record, stored: &DnsRecord, members: &[Member]) -> bool {
+fn is_foreign(record: &Record, stored: &DnsRecord, members: &[Member], leaving: &[IpAddr]) -> bool {
+    let mut ours = members.iter().map(|member| &member.address).chain(leaving).chain(&record.published);
     let held = held(stored);
-    record.adopted && !held.is_empty() && !members.iter().any(|member| held.contains(&member.address))
+    record.adopted && !held.is_empty() && !ours.any(|address| held.contains(address))
 }
 
 async fn update(region: &Region, stored: &DnsRecord, addresses: &BTreeSet<IpAddr>) -> Result<(), Error> {
@@ -246,7 +269,7 @@ fn explain(region: &Region, name: &str, error: Error) -> Wait {
             "Only an admin's key may write the DNS record {name}. Use one, or set spec.controlPlaneEndpoint to an address of your own"
         ),
         Some(404) => format!(
-            "MAAS has no domain {}; create it there, or set spec.controlPlaneEndpoint to an address of your own",
+            "MAAS has no domain {}; create it there, or set spec.controlPlaneEndpoint to an address of your own. spec.dnsDomain cannot change, so a typo in it means making the cluster again",
             name.split_once('.').unwrap_or_default().1
         ),
         _ => return region.failed(&format!("keep the DNS record {name}"))(error),

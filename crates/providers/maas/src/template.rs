@@ -23,7 +23,7 @@ impl Reconciler for Templates {
     type Spec = MaasMachineTemplateSpec;
     type Memory = Option<Arc<Region>>;
 
-    const FINALIZER: Option<&'static str> = None;
+    const FINALIZERS: &'static [&'static str] = &[];
 
     async fn reconcile(&self, pass: &mut Pass<Self::Spec>, held: &mut Self::Memory) -> Result<(), Wait> {
         let spec = &pass.object.spec.template.spec;

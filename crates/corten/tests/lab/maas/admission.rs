@@ -47,6 +47,8 @@ async fn required_fields_are_required_and_immutable_ones_immutable() {
         (json!({ "dnsDomain": "other" }), "dnsDomain is immutable"),
         (json!({ "apiServerAddress": { "subnets": ["10.0.0.1"] } }), "is not a subnet"),
         (json!({ "controlPlaneEndpoint": { "host": "https://vip" } }), "not a URL"),
+        (json!({ "controlPlaneEndpoint": { "host": "192.0.2.1:6443" } }), "with no port"),
+        (json!({ "controlPlaneEndpoint": { "host": "fd00::1", "port": 70000 } }), "is not a TCP port"),
     ] {
         assert_says(
             &s.api.try_patch(CLUSTER, "c", json!({ "spec": change })).await.unwrap_err().to_string(),
@@ -78,6 +80,10 @@ async fn a_field_that_is_not_acted_on_draws_a_warning() {
         let (_, warnings) = s.api.try_apply(&template(json!({ field: value })), "").await.unwrap();
         assert_says(&warnings.concat(), &[&format!("spec.template.spec.{field}")]);
     }
+    s.api.apply(machine("m", json!({ "providerID": "maas:///a/b" }))).await;
+    let (_, warnings) =
+        s.api.try_apply(&machine("m", json!({ "providerID": "maas:///a/b", "tags": ["late"] })), "").await.unwrap();
+    assert_says(&warnings.concat(), &["the server is deployed"]);
     s.finish().await;
 }
 

@@ -139,3 +139,20 @@ async fn the_usual_proxy_variables_are_honoured() {
     assert_eq!(s.maas.faults.calls("http://localhost:9/MAAS op=allocate").len(), 1);
     s.finish().await;
 }
+
+#[tokio::test]
+async fn a_machine_can_be_deleted_through_a_new_address_or_by_another_user_if_it_never_had_a_server() {
+    let mut s = with_secret(1).await;
+    store(&s, &s.maas.url, &key("user1")).await;
+    running(&s, "m", json!({})).await;
+    add(&s, "none", json!({})).await;
+    s.api.until_reason(MACHINE, "none", "NoMachineAvailable").await;
+    assert_eq!(s.api.get("Secret", "maas").await["metadata"]["labels"]["clusterctl.cluster.x-k8s.io/move"], "");
+    s.kill();
+    store(&s, &s.maas.url.replace("127.0.0.1", "localhost"), &key("admin")).await;
+    s.api.delete(MACHINE, "").await;
+    s.start().await;
+    s.api.until_all(MACHINE, |all| all.is_empty()).await;
+    assert_eq!(held(&s), [""; 0]);
+    s.finish().await;
+}

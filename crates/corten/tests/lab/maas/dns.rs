@@ -265,6 +265,15 @@ async fn another_providers_record_is_kept_up_but_not_deleted_and_a_strangers_is_
     assert_says(&s.api.until_reason(CLUSTER, "stranger", "LoadBalancerFailed").await, &["leaves it alone"]);
     assert!(s.maas.faults.writes().is_empty());
 
+    s.maas.add_servers(1);
+    let mut intruder = machine("intruder", json!({}));
+    intruder["metadata"]["labels"] = json!({ "cluster.x-k8s.io/control-plane": "" });
+    s.api.set_status("Cluster", "stranger", json!({ "initialization": { "infrastructureProvisioned": true } })).await;
+    s.api.play_machine("stranger", intruder, json!({})).await;
+    s.api.until_ready(MACHINE, "intruder").await;
+    remove(&s, "intruder").await;
+    assert!(s.maas.faults.calls("PUT").is_empty());
+
     serving(&s, "new").await;
     until_published(&s, &[&ids[0], &ids[1]]).await;
     s.api.delete(CLUSTER, "stranger").await;
@@ -272,5 +281,26 @@ async fn another_providers_record_is_kept_up_but_not_deleted_and_a_strangers_is_
     s.api.delete(MACHINE, "").await;
     s.api.until_all(CLUSTER, |all| all.is_empty()).await;
     assert_eq!(s.maas.read(|state| state.records.len()), 1);
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn the_record_is_kept_up_while_a_deleted_maas_cluster_still_has_machines() {
+    let s = cluster_with(2, json!({})).await;
+    let first = serving(&s, "first").await;
+    s.api.delete(CLUSTER, "c").await;
+    s.api.until_reason(CLUSTER, "c", "WaitingForMachines").await;
+    let second = serving(&s, "second").await;
+    s.maas.edit(|state| state.deploy_by_hand(&first, "user2"));
+    until_published(&s, &[&second]).await;
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn an_endpoint_that_is_changed_too_late_is_reported() {
+    let s = cluster(0).await;
+    s.api.patch("Cluster", "c", json!({ "spec": own_endpoint() })).await;
+    s.api.patch(CLUSTER, "c", json!({ "spec": { "controlPlaneEndpoint": { "host": "other.invalid" } } })).await;
+    s.api.until(CLUSTER, "c", |it| reason(it, "EndpointInForce") == "EndpointIgnored").await;
     s.finish().await;
 }

@@ -1,8 +1,9 @@
 //! Whole clusters, through Cluster API's real managers and clusterctl.
 
-use corten_lab::{Lab, condition, kubernetes::documents, maas::Status, name, pki::Pair, tools};
+use corten_lab::{Lab, condition, kubernetes::documents, maas::Status, pki::Pair, tools};
 
 use super::*;
+use crate::workers;
 
 const VARIABLES: [(&str, &str); 7] = [
     ("MAAS_DNS_DOMAIN", "maas"),
@@ -14,41 +15,8 @@ const VARIABLES: [(&str, &str); 7] = [
     ("WORKER_MACHINE_MINMEMORY", "8192"),
 ];
 
-/// Runs the real `clusterctl generate cluster` on our templates, with `config` as its clusterctl.yaml.
 async fn generate(s: &Scenario, config: &str, flags: &[&str]) -> Vec<Value> {
-    let home = corten_lab::scratch("clusterctl").unwrap();
-    let release = home.join("infrastructure-maas/v0.5.0");
-    std::fs::create_dir_all(&release).unwrap();
-    for template in std::fs::read_dir(tools::project("templates/maas")).unwrap().map(Result::unwrap) {
-        std::fs::copy(template.path(), release.join(template.file_name())).unwrap();
-    }
-    let series = "releaseSeries: [{major: 0, minor: 5, contract: v1beta2}]";
-    std::fs::write(
-        release.join("metadata.yaml"),
-        format!("apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3\nkind: Metadata\n{series}"),
-    )
-    .unwrap();
-    let provider = format!(
-        "providers: [{{name: maas, type: InfrastructureProvider, url: {}/infrastructure-components.yaml}}]",
-        release.display()
-    );
-    std::fs::write(home.join("clusterctl.yaml"), format!("{config}\n{provider}")).unwrap();
-
-    let mut clusterctl = tokio::process::Command::new(tools::program("clusterctl"));
-    clusterctl.env_clear().env("HOME", &home).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").env("GOPROXY", "off");
-    clusterctl.args([
-        "generate",
-        "cluster",
-        "c",
-        "--infrastructure=maas:v0.5.0",
-        "--kubeconfig",
-        &s.lab.kubeconfig,
-        "-n",
-        &s.api.namespace,
-    ]);
-    let output = clusterctl.args(flags).arg("--config").arg(home.join("clusterctl.yaml")).output().await.unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    documents(&String::from_utf8(output.stdout).unwrap())
+    s.lab.generate("maas", "c", config, &[flags, &["-n", &s.api.namespace]].concat()).await.unwrap()
 }
 
 /// With only the variables that are not optional.
@@ -70,21 +38,10 @@ async fn apply_all(s: &Scenario, objects: Vec<Value>) {
     }
 }
 
-/// Waits until exactly `count` Machines exist, all Running and none of them among `gone`.
 async fn until_running(s: &Scenario, count: usize, gone: &[Value]) -> Vec<Value> {
-    let fine =
-        |machine: &&Value| machine["status"]["phase"] == "Running" && gone.iter().all(|old| name(old) != name(machine));
-    let machines = s.api.until_all("Machine", |all| all.len() == count && all.iter().all(fine)).await;
+    let machines = crate::until_running(s, count, gone).await;
     assert_eq!(held(s).len(), count);
     machines
-}
-
-fn workers(machines: &[Value]) -> Vec<Value> {
-    machines
-        .iter()
-        .filter(|machine| machine["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_null())
-        .cloned()
-        .collect()
 }
 
 async fn delete_leaving_maas_as_found(s: Scenario, cluster: &str) {

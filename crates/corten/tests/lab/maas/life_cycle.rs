@@ -379,3 +379,13 @@ async fn a_template_tells_the_autoscaler_what_a_machine_offers() {
     assert_eq!(template["status"]["nodeInfo"]["operatingSystem"], "linux");
     s.finish().await;
 }
+
+#[tokio::test]
+async fn a_server_whose_rack_stays_away_is_given_up_for_another() {
+    let s = cluster(0).await;
+    s.maas.add_server(|server| (server.defect, server.cpus) = (Some(Defect::NoRackController), 2));
+    let sound = s.maas.add_server(|_| {});
+    assert_eq!(running(&s, "m", json!({})).await, sound);
+    s.maas.until("the first is back", |state| state.held().len() == 1).await;
+    s.finish().await;
+}

@@ -65,16 +65,21 @@ async fn a_server_that_was_deleted_from_maas_does_not_block_deletion() {
 }
 
 #[tokio::test]
-async fn a_proxy_that_answers_404_does_not_make_a_server_look_gone() {
-    let s = cluster(1).await;
-    running(&s, "m", json!({})).await;
-    let proxy = s.maas.faults.always("", Fault::Fail(404, "<html>no such site</html>"));
-    s.api.delete(MACHINE, "m").await;
-    s.api.until_reason(MACHINE, "m", "MaasEndpointWrong").await;
-    drop(proxy);
-    s.api.until_gone(MACHINE, "m").await;
-    assert_eq!(held(&s), [""; 0]);
-    s.finish().await;
+async fn a_proxy_that_refuses_does_not_make_a_server_look_gone() {
+    for (refusal, reason) in [
+        (Fault::Fail(404, "<html>no such site</html>"), "MaasEndpointWrong"),
+        (Fault::Fail(403, "RBAC: access denied"), "MaasRequestFailed"),
+    ] {
+        let s = cluster(1).await;
+        running(&s, "m", json!({})).await;
+        let proxy = s.maas.faults.always("", refusal);
+        s.api.delete(MACHINE, "m").await;
+        s.api.until_reason(MACHINE, "m", reason).await;
+        drop(proxy);
+        s.api.until_gone(MACHINE, "m").await;
+        assert_eq!(held(&s), [""; 0]);
+        s.finish().await;
+    }
 }
 
 #[tokio::test]

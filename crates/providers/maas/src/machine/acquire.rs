@@ -34,7 +34,7 @@ impl Job<'_> {
         })
         .await?;
         self.pass.event("ServerAllocated", &format!("Allocated server {server}"));
-        self.memory.false_starts = 0;
+        self.memory.false_starts = None;
         self.region.poller.watch(&server.system_id, true, &mut self.memory.watch);
         Ok(self.region.note(server))
     }
@@ -141,7 +141,7 @@ impl Job<'_> {
             Some(409) => self.shortage(constraints, none_free(constraints)),
             Some(400) => {
                 let message = format!(
-                    "MAAS refuses to look for {constraints}: {error}. Create that in MAAS, or correct the template"
+                    "MAAS refuses to look for {constraints}: {error}. Create that in MAAS, or point to a corrected template and delete this Machine"
                 );
                 self.shortage(constraints, Wait::fault("ConstraintUnknown", message))
             }
@@ -158,7 +158,9 @@ impl Job<'_> {
 fn none_free(constraints: &Constraints) -> Wait {
     Wait::fault(
         "NoMachineAvailable",
-        format!("MAAS has no Ready server with {constraints}; add or free one, or ask for less in the template"),
+        format!(
+            "MAAS has no Ready server with {constraints}; add or free one, or point to a template that asks for less and delete this Machine"
+        ),
     )
 }
 

@@ -1,6 +1,6 @@
 //! Brings a machine's server to Deployed, and watches it from then on.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use corten_api::non_empty;
 use corten_contract::machine::Context;
@@ -12,12 +12,14 @@ use super::{
     decide::{Next, Stage, Step, decide},
     job::{Job, Proof},
 };
-use crate::allocation::{Failure, Ownership, server_of};
+use crate::allocation::{ANNOTATION, Failure, Ownership, server_of};
 
 /// Whether corten holds the server, and so may release it.
 const SERVER_OWNED: &str = "ServerOwned";
 /// How often MAAS may fail to start a server before another is tried.
 const FALSE_STARTS: u32 = 3;
+/// In retry intervals.
+const RACK_PATIENCE: u32 = 30;
 
 impl Job<'_> {
     pub async fn provision(&mut self, context: &Context) -> Result<Arc<Machine>, Wait> {
@@ -82,8 +84,9 @@ impl Job<'_> {
             self.pass.status.conditions.remove(SERVER_OWNED);
             self.follow_endpoint().await?;
         } else {
-            let message =
-                format!("corten did not allocate server {server}, so it only watches it, and will not release it");
+            let message = format!(
+                "Another provider allocated server {server}, or the annotation {ANNOTATION} was removed and should be restored from a backup. corten only watches the server, and will not release it"
+            );
             self.pass.condition(SERVER_OWNED, Err(&Wait::on("ServerUnmarked", message)));
         }
         match decide(server, stage) {
@@ -92,13 +95,6 @@ impl Job<'_> {
             Next::Do(Step::PowerOn) => self.give_power_time(server).map(|()| None),
             Next::Do(_) => Ok(None),
         }
-    }
-
-    /// Finding our mark shows that this is the same MAAS, whatever it is now called.
-    async fn follow_endpoint(&mut self) -> Result<(), Wait> {
-        let (endpoint, secret) =
-            (self.region.client.endpoint().to_string(), self.secret.as_ref().map(|key| key.name().to_owned()));
-        self.record(|allocation| (allocation.endpoint, allocation.secret) = (endpoint, secret)).await.map(drop)
     }
 
     async fn put_mark(&mut self, id: &SystemId) -> Result<Arc<Machine>, Wait> {
@@ -130,13 +126,19 @@ impl Job<'_> {
             Err(error) => error,
         };
         let why = error.to_string();
-        self.memory.false_starts += u32::from(error.status() == Some(500));
+        let now = Instant::now();
+        let (count, since) = self.memory.false_starts.get_or_insert((0, now));
+        *count += u32::from(matches!(error.status(), Some(500 | 503)));
+        // 503 means that the server's rack is away, which is worth waiting out for a while.
+        let patience =
+            if error.status() == Some(503) { self.region.retry_interval() * RACK_PATIENCE } else { Duration::ZERO };
+        let hopeless = *count >= FALSE_STARTS && now >= *since + patience;
         if error.status() == Some(400) {
             let about_the_image = why.contains("distro_series") || why.contains("Deployment to memory");
             return Ok(self.replace(server, &why, about_the_image).await);
         }
         // MAAS powers the server on after it has committed, so only a fresh read tells whether the deployment began.
-        if self.memory.false_starts >= FALSE_STARTS
+        if hopeless
             && let Proof::Marked(server) = self.prove(&server.system_id).await?
             && decide(&server, Stage::Installing) == Next::Do(Step::Deploy)
         {

@@ -23,8 +23,8 @@ pub struct Memory {
     /// A sighting that a fresh read has shown to be of someone else's server.
     pub disowned: Option<Sighting>,
     pub powered_on: Option<Instant>,
-    /// Deployments of the present server that MAAS could not start.
-    pub false_starts: u32,
+    /// Deployments of the present server that MAAS could not start, and since when.
+    pub false_starts: Option<(u32, Instant)>,
     pub spares_due: Option<Instant>,
 }
 
@@ -46,6 +46,15 @@ pub enum Proof {
     /// Allocated under our agent name, and not yet marked.
     Allocated(Arc<Machine>),
     NotOurs(Sighting),
+}
+
+impl Proof {
+    pub fn ours(&self) -> Option<&Machine> {
+        match self {
+            Self::Marked(server) | Self::Allocated(server) => Some(server),
+            Self::NotOurs(_) => None,
+        }
+    }
 }
 
 impl Job<'_> {
@@ -75,6 +84,13 @@ impl Job<'_> {
         Ok(self.allocation.insert(allocation).mark(&self.pass.object.metadata))
     }
 
+    /// Finding our server shows that this is the same MAAS, whatever it is now called.
+    pub async fn follow_endpoint(&mut self) -> Result<(), Wait> {
+        let (endpoint, secret) =
+            (self.region.client.endpoint().to_string(), self.secret.as_ref().map(|key| key.name().to_owned()));
+        self.record(|allocation| (allocation.endpoint, allocation.secret) = (endpoint, secret)).await.map(drop)
+    }
+
     /// Fails if MAAS's word that a server is not ours cannot be believed.
     pub fn believe(&self, server_visible: bool) -> Result<(), Wait> {
         let believes =
@@ -96,8 +112,9 @@ impl Job<'_> {
             }
             (_, sighting) => Proof::NotOurs(sighting),
         };
-        if let Proof::NotOurs(sighting) = &proof {
-            self.believe(sighting.is_some())?;
+        match &proof {
+            Proof::NotOurs(sighting) => self.believe(sighting.is_some())?,
+            Proof::Marked(_) | Proof::Allocated(_) => self.follow_endpoint().await?,
         }
         Ok(proof)
     }

@@ -61,7 +61,7 @@ impl Backend for Machines {
         let spec = &pass.object.spec;
         if let Some(field) = spec.unsupported().filter(|_| Self::provider_id(spec).is_none()) {
             let message = format!(
-                "spec.{field} is set, and corten supports neither LXD nor static addresses; use a template without it"
+                "spec.{field} is set, and corten supports neither LXD nor static addresses; point to a template without it and delete this Machine"
             );
             return Err(Wait::fault("UnsupportedField", message));
         }
@@ -93,7 +93,7 @@ impl Backend for Machines {
             if let Some(id) = Self::provider_id(&pass.object.spec) {
                 pass.warning(
                     "ServerLeftAlone",
-                    &format!("corten did not allocate {id}, so it has not released it; do that in MAAS if it is yours"),
+                    &format!("This object has no record of allocating {id}, so corten has not released it; do that in MAAS if it is yours"),
                 );
             }
             return Ok(());
@@ -129,7 +129,8 @@ impl Machines {
 
 fn describe(spec: &MaasMachineSpec, server: &Machine) -> Server {
     // A server that moves to another zone keeps the one that its Node and its Machine know.
-    let zone = non_empty(&spec.failure_domain).unwrap_or(&server.zone.name);
+    let fixed = non_empty(&spec.provider_id).and_then(|id| id.rsplit('/').nth(1)).filter(|zone| !zone.is_empty());
+    let zone = fixed.unwrap_or(&server.zone.name);
     let address = |r#type, address: &dyn ToString| MachineAddress { r#type, address: address.to_string() };
     let names = [
         (AddressType::Hostname, &server.hostname),
@@ -146,7 +147,9 @@ fn describe(spec: &MaasMachineSpec, server: &Machine) -> Server {
         spec: json!({ "systemID": server.system_id, "failureDomain": zone }),
         failure_domain: Some(zone.into()),
         addresses: names.chain(ips).collect(),
-        node: node::Identity::Hostname(server.hostname.clone()),
+        node: node::Identity::Hostname(server.hostname.clone()).into(),
+        // Deployed means that cloud-init on the server has fetched its user data.
+        needs_node: false,
     }
 }
 

@@ -67,7 +67,7 @@ impl Job<'_> {
     async fn collect_strays(&mut self) -> Result<(), Wait> {
         let asked = Timestamp::now();
         let found = self.search().await?;
-        if found.is_empty() {
+        if found.is_empty() && self.allocation.as_ref().is_some_and(|allocation| allocation.unanswered.is_some()) {
             self.believe(false)?;
         }
         self.record(|allocation| {
@@ -118,13 +118,15 @@ impl Job<'_> {
     }
 
     async fn release(&mut self, id: &SystemId) -> Result<(), Wait> {
+        let mut proof = self.prove(id).await?;
         // MAAS's record would follow the address to whoever deploys the server next.
         if let Some(record) = self.record.clone() {
-            self.turn()?;
-            self.dns.withdraw(&self.region, &self.user, &record, &self.pass.waker).await?;
+            let leaving = proof.ours().map(|server| server.ip_addresses.clone()).unwrap_or_default();
+            self.dns.withdraw(&self.region, &self.user, &record, &leaving, &self.pass.waker).await?;
+            proof = self.prove(id).await?;
         }
-        let (Proof::Marked(server) | Proof::Allocated(server)) = self.prove(id).await? else { return Ok(()) };
-        obstacle(&server)?;
+        let Some(server) = proof.ours() else { return Ok(()) };
+        obstacle(server)?;
 
         let wanted = self.pass.object.spec.erase_on_release.filter(|_| server.status != Status::Allocated);
         let erase = wanted.map(|erase| match erase {

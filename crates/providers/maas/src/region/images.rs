@@ -110,13 +110,15 @@ fn resolve(wanted: &str, resources: &[BootResource]) -> Result<String, Wait> {
             Err(Wait::fault(
                 "ImageNotFound",
                 format!(
-                    "MAAS has no image {wanted}; upload it, or use a template that names one that it has: {has}{more}"
+                    "MAAS has no image {wanted}; upload it, or point to a corrected template and delete this Machine. It has: {has}{more}"
                 ),
             ))
         }
         [first, second, ..] => Err(Wait::fault(
             "ImageAmbiguous",
-            format!("{wanted} could be {first} or {second}; use a template with the whole name"),
+            format!(
+                "{wanted} could be {first} or {second}; point to a template with the whole name and delete this Machine"
+            ),
         )),
     }
 }
@@ -133,6 +135,8 @@ fn runs_from_memory(image: &Image, version: &str) -> Result<(), Wait> {
     };
     Err(Wait::fault(
         "InMemoryUnsupported",
-        format!("MAAS cannot deploy to memory: {obstacle}, or turn ephemeralDeploy off"),
+        format!(
+            "MAAS cannot deploy to memory: {obstacle}, or turn ephemeralDeploy off in the template and delete this Machine"
+        ),
     ))
 }

@@ -1,0 +1,312 @@
+//! A machine's data: its Metal3DataClaim, its Metal3Data with an index, its addresses and its two Secrets.
+//!
+//! The machine's own pass makes and removes the whole chain, in order. The claim and the Data are reconciled by
+//! themselves only when they are deleted from under it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use corten_api::{
+    Key, Meta, Object, Owner, Resource, capi,
+    core::{ObjectRef, Secret, SecretRef},
+    metal3::{
+        Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataClaimStatus, Metal3DataSpec, Metal3DataStatus,
+        Metal3DataTemplate, Metal3Machine,
+        render::{Inputs, Need, render, to_yaml},
+    },
+};
+use corten_controller::{
+    Cache, Holding, Index, Kube, Ledger, Pass, Patch, Reconciler, Reservation, Wait, Waker, Wiring,
+};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::{
+    Settings,
+    addresses::{Addresses, Request},
+    hosts::Hosts,
+};
+
+const MACHINE_FINALIZER: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
+const CLAIM_FINALIZER: &str = "metal3dataclaim.infrastructure.cluster.x-k8s.io";
+const DATA_FINALIZER: &str = "metal3data.infrastructure.cluster.x-k8s.io";
+/// Ours, then the one that other providers also put there.
+const ON_CLAIM: [&str; 2] = [CLAIM_FINALIZER, MACHINE_FINALIZER];
+const ON_DATA: [&str; 2] = [DATA_FINALIZER, CLAIM_FINALIZER];
+
+/// Outlives a create that got no answer, so that the retry asks for the same index.
+pub type HeldIndex = Option<Box<Reservation<()>>>;
+
+pub struct Data {
+    pub templates: Cache<Metal3DataTemplate>,
+    pub by_template: Index<Metal3Data>,
+    claims: Cache<Metal3DataClaim>,
+    cache: Cache<Metal3Data>,
+    by_claim: Index<Metal3Data>,
+    indexes: Ledger<()>,
+    addresses: Arc<Addresses>,
+    kube: Kube,
+    settings: Settings,
+}
+
+impl Data {
+    pub fn new(wiring: &mut Wiring, addresses: Arc<Addresses>, settings: Settings) -> Self {
+        let (cache, indexes) = (wiring.cache::<Metal3Data>(), Ledger::default());
+        // By name, since it is the name that the API server lets only one object have.
+        indexes.track(&cache, |data| {
+            let holding = |(template, index): (&str, &str)| {
+                Some(Holding { scope: data.metadata.sibling(template), number: index.parse().ok()?, holder: () })
+            };
+            Vec::from_iter(data.metadata.name.rsplit_once('-').and_then(holding))
+        });
+        Self {
+            templates: wiring.cache(),
+            by_template: cache.index(|data| vec![data.metadata.sibling(&data.spec.template.name)]),
+            claims: wiring.cache(),
+            by_claim: cache.index(|data| vec![data.metadata.sibling(&data.spec.claim.name)]),
+            cache,
+            indexes,
+            addresses,
+            kube: wiring.manager.kube.clone(),
+            settings,
+        }
+    }
+
+    pub fn of(&self, machine: &Meta, waker: &Waker) -> Option<Arc<Metal3Data>> {
+        self.by_claim.get(&machine.key(), waker).into_iter().next()
+    }
+
+    /// Finds or makes the machine's claim and Data.
+    pub async fn ensure(
+        &self,
+        machine: &Metal3Machine,
+        template: &Metal3DataTemplate,
+        held: &mut HeldIndex,
+        waker: &Waker,
+    ) -> Result<Arc<Metal3Data>, Wait> {
+        let (meta, template_key) = (&machine.metadata, template.metadata.key());
+        let claim = match self.claims.get(&meta.key(), waker) {
+            // The machine was pointed at another template before its host had any data.
+            Some(claim) if claim.spec.template.name != template_key.name() => {
+                self.release(meta, waker).await?;
+                return Err(Wait::on("WaitingForMetal3Data", "Dropping the data of the template before"));
+            }
+            Some(claim) => claim,
+            None => {
+                let metadata =
+                    meta.child(&meta.name, vec![Owner::controlling(Metal3Machine::KIND, meta)], Some(CLAIM_FINALIZER));
+                let spec = Metal3DataClaimSpec { template: ObjectRef::to(&template_key) };
+                self.claims.create(&Object { metadata, spec, ..Object::default() }).await?
+            }
+        };
+        if let Some(data) = self.of(meta, waker) {
+            *held = None;
+            return Ok(data);
+        }
+
+        if held.is_none() {
+            *held = self
+                .indexes
+                .reserve(&template_key, (), waker, |taken| taken.gaps(&(0..=u128::MAX)).next().map(|gap| *gap.start()))
+                .map(Box::new);
+        }
+        let index = held.as_ref().map_or(0, |reservation| reservation.number() as i64);
+        let secret =
+            |wanted: bool, suffix| wanted.then(|| SecretRef::to(&meta.sibling(&format!("{}-{suffix}", meta.name))));
+        let owners =
+            vec![Owner::controlling(Metal3DataClaim::KIND, &claim.metadata), Owner::of(Metal3Machine::KIND, meta)];
+        let metadata = claim.metadata.child(&format!("{}-{index}", template_key.name()), owners, Some(DATA_FINALIZER));
+        let spec = Metal3DataSpec {
+            index,
+            template: ObjectRef::to(&template_key),
+            claim: ObjectRef::to(&meta.key()),
+            meta_data: secret(template.spec.meta_data.is_some(), "metadata"),
+            network_data: secret(template.spec.network_data.is_some(), "networkdata"),
+            template_reference: None,
+        };
+        let key = metadata.key();
+        let created = self.cache.create(&Object { metadata, spec, ..Object::default() }).await;
+        match &created {
+            Err(error) if error.is_conflict() => drop(self.cache.read_afresh(&key).await?),
+            Err(_) => return Ok(created?),
+            Ok(_) => {}
+        }
+        *held = None;
+        Ok(created?)
+    }
+
+    /// Gets the addresses and writes the Secrets. Only for a host that has not yet been given its image.
+    pub async fn render(&self, data: &Metal3Data, inputs: Inputs<'_>, waker: &Waker) -> Result<(), Wait> {
+        let failed = |why: String| Wait::fault("RenderingFailed", why);
+        let (mut addresses, mut waiting) = (BTreeMap::new(), None);
+        for need in render(&inputs).map_err(failed)?.needs {
+            // Ask every pool before waiting for any.
+            match self.request(data, &inputs.host.metadata, &need, waker).await {
+                Ok(address) => drop(addresses.insert(need, address)),
+                Err(wait) => waiting = waiting.filter(Wait::is_trouble).or(Some(wait)),
+            }
+        }
+        waiting.map_or(Ok(()), Err)?;
+
+        let rendered = render(&Inputs { addresses: &addresses, ..inputs }).map_err(failed)?;
+        for (secret, key, content) in [
+            (&data.spec.meta_data, "metaData", rendered.meta_data),
+            (&data.spec.network_data, "networkData", rendered.network_data),
+        ] {
+            if let (Some(secret), Some(content)) = (secret, content) {
+                self.store(data, &secret.name, key, &content).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn request(
+        &self,
+        data: &Metal3Data,
+        host: &Meta,
+        need: &Need,
+        waker: &Waker,
+    ) -> Result<corten_api::metal3::render::Address, Wait> {
+        let suffix = need.label.as_ref().map_or(need.pool.name.clone(), |label| format!("{}-{label}", need.pool.name));
+        let mut names = [&data.metadata.name, &host.name].map(|stem| format!("{stem}-{suffix}"));
+        let by_host = self.settings.claims_by_host_name && need.pool.is_metal3();
+        let mut labels = vec![
+            ("infrastructure.cluster.x-k8s.io/data-name", &*data.metadata.name),
+            ("infrastructure.cluster.x-k8s.io/pool-name", &*need.pool.name),
+        ];
+        labels.retain(|(_, value)| by_host && value.len() <= 63);
+        if by_host {
+            names.reverse();
+        }
+        self.addresses
+            .request(
+                &Request {
+                    owner: (Metal3Data::KIND, &data.metadata),
+                    pool: &need.pool,
+                    names: &names,
+                    labels: &labels,
+                },
+                waker,
+            )
+            .await
+    }
+
+    async fn store(&self, data: &Metal3Data, name: &str, key: &str, content: &Value) -> Result<(), Wait> {
+        let mut metadata = data.metadata.child(name, vec![Owner::controlling(Metal3Data::KIND, &data.metadata)], None);
+        metadata.labels = metadata.labels.iter().filter(|(name, _)| *name == capi::CLUSTER_NAME).collect();
+        let secret =
+            Secret { metadata, r#type: Some("infrastructure.cluster.x-k8s.io/secret".into()), ..Secret::default() }
+                .with(key, to_yaml(content));
+        match self.kube.create::<IgnoredAny>(Secret::KIND, &secret.metadata.namespace, &secret).await {
+            Err(error) if error.is_conflict() => {}
+            created => return Ok(created.map(drop)?),
+        }
+        // One that an earlier Data left for the garbage collector holds addresses that are no longer ours.
+        let present = self.kube.get::<Secret>(Secret::KIND, &secret.metadata.key()).await?;
+        match present {
+            Some(present)
+                if present.metadata.owner(&Metal3Data::KIND).is_none_or(|owner| owner.uid == data.metadata.uid) =>
+            {
+                Ok(())
+            }
+            _ => {
+                let seen = present.map_or_else(|| Meta::named(&secret.metadata.key()), |present| present.metadata);
+                let patch =
+                    json!({ "metadata": { "ownerReferences": secret.metadata.owner_references }, "data": secret.data });
+                Ok(self.kube.patch::<IgnoredAny>(Secret::KIND, &seen, Patch::Merge(patch)).await.map(drop)?)
+            }
+        }
+    }
+
+    /// Shows on the Data and its claim how rendering went.
+    pub async fn report(&self, data: &Metal3Data, outcome: Result<(), &Wait>) -> Result<(), Wait> {
+        let error_message =
+            outcome.err().filter(|wait| wait.is_trouble() && !wait.is_retried()).map(|wait| wait.message.clone());
+        let status = Metal3DataStatus { ready: outcome.is_ok(), error_message, ..data.status.clone() };
+        if status != data.status {
+            self.cache.patch(&data.metadata, Patch::Status(json!(status))).await?;
+        }
+        if let Some(claim) = self
+            .claims
+            .peek(&data.metadata.sibling(&data.spec.claim.name))
+            .filter(|claim| claim.status.rendered_data.is_none())
+        {
+            let status = Metal3DataClaimStatus {
+                rendered_data: Some(ObjectRef::to(&data.metadata.key())),
+                ..claim.status.clone()
+            };
+            self.claims.patch(&claim.metadata, Patch::Status(json!(status))).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees the addresses, then the index. The garbage collector takes the Secrets with their Data.
+    pub async fn release(&self, machine: &Meta, waker: &Waker) -> Result<(), Wait> {
+        for data in self.by_claim.get(&machine.key(), waker) {
+            self.addresses.release(&*data, waker).await?;
+            self.cache.discard(&data.metadata, &ON_DATA).await?;
+        }
+        if let Some(claim) = self.claims.get(&machine.key(), waker) {
+            self.claims.discard(&claim.metadata, &ON_CLAIM).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Holds a deleted Metal3Data, and so its addresses, for as long as a server may be using them.
+#[derive(Clone)]
+pub struct Leftovers {
+    pub data: Arc<Data>,
+    pub hosts: Arc<Hosts>,
+    pub machines: Cache<Metal3Machine>,
+}
+
+impl Leftovers {
+    fn unused(&self, machine: &Key, waker: &Waker) -> Result<(), Wait> {
+        if self.machines.get(machine, waker).is_some() {
+            return Err(Wait::on(
+                "InUse",
+                format!("Metal3Machine {} still uses this; it goes with that machine", machine.name()),
+            ));
+        }
+        match self.hosts.of(machine, waker).iter().find(|host| host.has_image() || !host.is_vacant()) {
+            Some(host) => Err(Wait::on(
+                "InUse",
+                format!("Host {} may still be using this; remove its spec.image to deprovision it", host.metadata.name),
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Reconciler for Leftovers {
+    type Spec = Metal3DataSpec;
+    type Memory = ();
+
+    const FINALIZERS: &'static [&'static str] = &ON_DATA;
+
+    async fn clean_up(&self, pass: &mut Pass<Metal3DataSpec>, (): &mut ()) -> Result<(), Wait> {
+        self.unused(&pass.object.metadata.sibling(&pass.object.spec.claim.name), &pass.waker)?;
+        self.data.addresses.release(&*pass.object, &pass.waker).await
+    }
+
+    fn ignores(&self, data: &Metal3Data) -> bool {
+        !data.metadata.is_deleting()
+    }
+}
+
+pub struct LeftoverClaims(pub Leftovers);
+
+impl Reconciler for LeftoverClaims {
+    type Spec = Metal3DataClaimSpec;
+    type Memory = ();
+
+    const FINALIZERS: &'static [&'static str] = &ON_CLAIM;
+
+    async fn clean_up(&self, pass: &mut Pass<Metal3DataClaimSpec>, (): &mut ()) -> Result<(), Wait> {
+        self.0.unused(&pass.object.metadata.key(), &pass.waker)
+    }
+
+    fn ignores(&self, claim: &Metal3DataClaim) -> bool {
+        !claim.metadata.is_deleting()
+    }
+}

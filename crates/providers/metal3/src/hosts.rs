@@ -1,0 +1,138 @@
+//! BareMetalHosts, found by who has them or may have them, and changed only in the ways that a consumer may.
+
+use std::{collections::HashSet, sync::Arc};
+
+use corten_api::{
+    Key, Meta, Resource,
+    capi::Cluster,
+    metal3::{HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
+};
+use corten_controller::{Cache, Index, Patch, Wait, Waker, Wiring};
+use parking_lot::Mutex;
+use serde_json::{Map, Value, json};
+
+pub struct Hosts {
+    pub cache: Cache<Host>,
+    pub by_namespace: Index<Host>,
+    /// By the Cluster that keeps them for reuse.
+    pub kept_by_cluster: Index<Host>,
+    /// Those that a machine could take, now or once they are cleaned: by their reuse group, or under no name if they
+    /// are for anyone.
+    pub on_offer: Index<Host>,
+    by_machine: Index<Host>,
+    /// Being claimed by a pass of this process. It only saves conflicts; the resourceVersion is what decides.
+    pub contested: Mutex<HashSet<Key>>,
+}
+
+impl Hosts {
+    pub fn new(wiring: &mut Wiring) -> Self {
+        let cache = wiring.optional_cache::<Host>();
+        Self {
+            by_namespace: cache.index(|host| vec![host.metadata.sibling("")]),
+            kept_by_cluster: cache
+                .index(|host| Vec::from_iter(host.consumer(&Cluster::KIND).map(|name| host.metadata.sibling(name)))),
+            on_offer: cache.index(|host| Vec::from_iter(offered_to(host).map(|group| host.metadata.sibling(group)))),
+            by_machine: cache.index(|host| {
+                Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name)))
+            }),
+            cache,
+            contested: Mutex::default(),
+        }
+    }
+
+    /// The hosts whose consumer is this Metal3Machine. There is more than one only if someone has edited them.
+    pub fn of(&self, machine: &Key, waker: &Waker) -> Vec<Arc<Host>> {
+        self.by_machine.get(machine, waker)
+    }
+
+    /// Writes the edit, unless it changes nothing.
+    pub async fn apply(&self, edit: Edit) -> Result<Arc<Host>, Wait> {
+        if edit.patch.is_empty() {
+            return Ok(edit.host);
+        }
+        Ok(self.cache.patch(&edit.host.metadata, Patch::Merge(Value::Object(edit.patch))).await?)
+    }
+}
+
+/// Why no machine may take a host, whatever its state.
+pub fn defect(host: &Host) -> Option<&'static str> {
+    let meta = &host.metadata;
+    [
+        (meta.is_deleting(), "being deleted"),
+        (!host.status.error_message.is_empty(), "in error"),
+        (meta.annotation(HOST_PAUSED).is_some(), "paused"),
+        (UNHEALTHY.iter().any(|name| meta.annotation(name).is_some()), "marked unhealthy"),
+        (host.spec.consumer_ref.is_none() && host.spec.online && host.has_image(), "given an image by hand"),
+    ]
+    .into_iter()
+    .find_map(|(holds, defect)| holds.then_some(defect))
+}
+
+pub fn reuse_group(host: &Meta) -> Option<&str> {
+    host.label(NODE_REUSE).filter(|group| !group.is_empty())
+}
+
+/// Whether a machine to which the host is on offer can take it at once.
+pub fn is_takeable(host: &Host) -> bool {
+    host.is_available() && (host.spec.consumer_ref.is_none() || host.consumer(&Cluster::KIND).is_some())
+}
+
+pub fn offered_to(host: &Host) -> Option<&str> {
+    let on_its_way_back = host.consumer(&Metal3Machine::KIND).is_some() && !host.has_image();
+    match reuse_group(&host.metadata) {
+        _ if defect(host).is_some() => None,
+        Some(group) => (host.spec.consumer_ref.is_none() || host.consumer(&Cluster::KIND).is_some() || on_its_way_back)
+            .then_some(group),
+        None => (host.spec.consumer_ref.is_none() && host.is_available()).then_some(""),
+    }
+}
+
+/// A merge patch that holds only what differs.
+pub struct Edit {
+    host: Arc<Host>,
+    patch: Map<String, Value>,
+}
+
+impl Edit {
+    pub fn of(host: &Arc<Host>) -> Self {
+        Self { host: host.clone(), patch: Map::new() }
+    }
+
+    fn section(&mut self, name: &str) -> &mut Value {
+        self.patch.entry(name).or_insert(Value::Null)
+    }
+
+    pub fn label(mut self, name: &str, value: Option<&str>) -> Self {
+        if self.host.metadata.label(name) != value {
+            self.section("metadata")["labels"][name] = json!(value);
+        }
+        self
+    }
+
+    pub fn annotation(mut self, name: &str, value: Option<&str>) -> Self {
+        if self.host.metadata.annotation(name) != value {
+            self.section("metadata")["annotations"][name] = json!(value);
+        }
+        self
+    }
+
+    /// Sets a field of the spec if it `differs`.
+    pub fn spec(mut self, differs: bool, field: &str, value: impl serde::Serialize) -> Self {
+        if differs {
+            self.section("spec")[field] = json!(value);
+        }
+        self
+    }
+
+    /// Older providers made the machine an owner of its host, so that deleting it would delete the host.
+    pub fn disowned(mut self) -> Self {
+        let host = self.host.clone();
+        let owners = &host.metadata.owner_references;
+        let others: Vec<_> =
+            owners.iter().filter(|owner| !Metal3Machine::KIND.is(&owner.api_version, &owner.kind)).collect();
+        if others.len() < owners.len() {
+            self.section("metadata")["ownerReferences"] = json!(others);
+        }
+        self
+    }
+}

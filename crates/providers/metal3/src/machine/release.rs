@@ -1,0 +1,73 @@
+//! Deprovisions the host, then frees its addresses, then the host, and only then lets the machine go.
+
+use corten_api::{
+    Resource,
+    capi::{self, Cluster},
+    core::ObjectRef,
+    metal3::{CleaningMode, NODE_REUSE},
+};
+use corten_controller::Wait;
+use serde_json::Value;
+
+use super::{MachinePass, Machines, REUSE, claim::reuse_group};
+use crate::hosts::Edit;
+
+impl Machines {
+    pub(super) async fn give_back(&self, pass: &mut MachinePass, cluster: Option<&Cluster>) -> Result<(), Wait> {
+        let meta = pass.object.metadata.clone();
+        let keeper = cluster.filter(|cluster| !cluster.metadata.is_deleting() && meta.annotation(REUSE).is_some());
+        let group = keeper.and_then(|_| reuse_group(&meta));
+
+        let mut hosts = self.held(pass, true).await?;
+        for host in &mut hosts {
+            let spec = &host.spec;
+            let cleans = pass.object.spec.automated_cleaning_mode.or(spec.automated_cleaning_mode)
+                != Some(CleaningMode::Disabled);
+            let online = spec.disable_power_off || (self.settings.fast_track && cleans);
+            let edit = self
+                .upkeep(pass, host)
+                // From now on, so that the next machine of the group waits for this host.
+                .label(NODE_REUSE, group.as_deref())
+                .spec(spec.image.is_some(), "image", Value::Null)
+                .spec(spec.custom_deploy.is_some(), "customDeploy", Value::Null)
+                .spec(spec.user_data.is_some(), "userData", Value::Null)
+                .spec(spec.meta_data.is_some(), "metaData", Value::Null)
+                .spec(spec.network_data.is_some(), "networkData", Value::Null)
+                .spec(spec.online != online, "online", online);
+            *host = self.hosts.apply(edit).await?;
+        }
+        // With no status yet, a host that has run this machine may still be running it.
+        let has_run = corten_api::non_empty(&pass.object.spec.provider_id).is_some();
+        if let Some(host) = hosts.iter().find(|host| !host.is_vacant() || (has_run && host.state().is_empty())) {
+            let (name, error) = (&host.metadata.name, host.status.error_message.trim_end_matches('.'));
+            return Err(match error {
+                "" => Wait::on(
+                    "HostDeprovisioning",
+                    format!("Waiting for host {name} to be deprovisioned; it must be neither paused nor detached"),
+                ),
+                _ => Wait::fault(
+                    "HostError",
+                    format!(
+                        "Host {name} cannot be deprovisioned: {error}. Mend that, or delete the host if it is beyond repair"
+                    ),
+                ),
+            });
+        }
+
+        self.data.release(&meta, &pass.waker).await?;
+        for host in &hosts {
+            self.label_credentials(host, None).await?;
+            // A kept host must not look free to other consumers.
+            let consumer = keeper
+                .filter(|_| group.is_some())
+                .map(|cluster| ObjectRef::typed(Cluster::KIND, &cluster.metadata.key()));
+            let edit = Edit::of(host).label(capi::CLUSTER_NAME, None).annotation(capi::BLOCK_MOVE, None).spec(
+                true,
+                "consumerRef",
+                consumer,
+            );
+            self.hosts.apply(edit).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! The real `clusterctl generate cluster`, on the project's templates.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::{Lab, kubernetes::documents, scratch, tools};
+
+impl Lab {
+    /// `config` is the text of clusterctl.yaml, which holds the variables.
+    pub async fn generate(&self, provider: &str, cluster: &str, config: &str, flags: &[&str]) -> Result<Vec<Value>> {
+        let home = scratch("clusterctl")?;
+        let release = home.join(format!("infrastructure-{provider}/v0.5.0"));
+        fs::create_dir_all(&release)?;
+        for template in fs::read_dir(tools::project(&format!("templates/{provider}")))? {
+            let template = template?;
+            fs::copy(template.path(), release.join(template.file_name()))?;
+        }
+        let series = "releaseSeries: [{major: 0, minor: 5, contract: v1beta2}]";
+        fs::write(
+            release.join("metadata.yaml"),
+            format!("apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3\nkind: Metadata\n{series}"),
+        )?;
+        let url = release.join("infrastructure-components.yaml");
+        let providers =
+            format!("providers: [{{name: {provider}, type: InfrastructureProvider, url: {}}}]", url.display());
+        fs::write(home.join("clusterctl.yaml"), format!("{config}\n{providers}"))?;
+
+        let mut clusterctl = Command::new(tools::program("clusterctl"));
+        clusterctl.env_clear().env("HOME", &home).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").env("GOPROXY", "off");
+        clusterctl.args([
+            "generate",
+            "cluster",
+            cluster,
+            &format!("--infrastructure={provider}:v0.5.0"),
+            "--kubeconfig",
+            &self.kubeconfig,
+        ]);
+        let output = clusterctl.args(flags).arg("--config").arg(home.join("clusterctl.yaml")).output().await?;
+        ensure!(output.status.success(), "clusterctl failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(documents(&String::from_utf8(output.stdout)?))
+    }
+}
+
+/// Variables for the Metal3 templates.
+pub const METAL3_VARIABLES: &str = "
+KUBERNETES_VERSION: v1.34.3
+CLUSTER_APIENDPOINT_HOST: 198.51.100.5
+IMAGE_URL: https://images.invalid/node.qcow2
+IMAGE_CHECKSUM: https://images.invalid/node.qcow2.sha256
+NODE_NIC: enp1s0
+NODE_IP_START: 198.51.100.10
+NODE_IP_END: 198.51.100.50
+NODE_GATEWAY: 198.51.100.1
+NODE_DNS: 198.51.100.1
+";
