@@ -25,6 +25,8 @@ pub enum Error {
     Unreadable(#[from] serde_json::Error),
     #[error("this replica no longer holds the Lease")]
     NotLeader,
+    #[error("the object has changed or gone since it was read")]
+    Outdated,
 }
 
 impl Error {
@@ -34,7 +36,7 @@ impl Error {
 
     /// The object has changed since it was read, or already exists.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Refused { code: 409, .. })
+        matches!(self, Self::Refused { code: 409, .. } | Self::Outdated)
     }
 
     pub fn ignore_not_found(self) -> Result<(), Self> {

@@ -47,7 +47,7 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
             let present = self.object.metadata.finalizers.iter().map(String::as_str);
             patch["metadata"]["finalizers"] = present.chain([finalizer]).collect();
         }
-        self.object = self.cache.patch(&self.object.metadata, Patch::Merge(patch)).await?;
+        self.object = self.cache.patch(&self.object.metadata, Patch::Merge(patch)).await.map_err(gone_is_outdated)?;
         Ok(())
     }
 
@@ -55,10 +55,20 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
     pub async fn write_status(&mut self) -> Result<(), Error> {
         self.status.finish();
         if self.status != self.object.status {
-            self.object =
-                self.cache.patch(&self.object.metadata, Patch::Status(serde_json::to_value(&self.status)?)).await?;
+            self.object = self
+                .cache
+                .patch(&self.object.metadata, Patch::Status(serde_json::to_value(&self.status)?))
+                .await
+                .map_err(gone_is_outdated)?;
         }
         Ok(())
+    }
+
+    /// Fails as a conflict unless the API server still has this very version, for a step that no write of the object
+    /// would guard.
+    pub async fn assure_current(&self) -> Result<(), Error> {
+        let now = self.cache.read_afresh(&self.object.metadata.key()).await?;
+        now.filter(|now| now.metadata.revision() == self.object.metadata.revision()).map(drop).ok_or(Error::Outdated)
     }
 
     /// Adds the finalizer now if it is missing, before something is made that will need cleaning up.
@@ -147,4 +157,8 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
         }
         turn
     }
+}
+
+fn gone_is_outdated(error: Error) -> Error {
+    if error.is_not_found() { Error::Outdated } else { error }
 }

@@ -32,6 +32,8 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// The first is added. Any of them holds up deletion until `clean_up` succeeds.
     const FINALIZERS: &'static [&'static str];
+    /// False for a kind whose status is another controller's.
+    const WRITES_STATUS: bool = true;
     /// The least time between passes over one object, for one that sums up many others.
     const REST: Duration = Duration::ZERO;
     /// Normal progress is written to the status only once it has lasted this long.
@@ -115,7 +117,11 @@ impl<R: Reconciler> Runner<R> {
                 this.events.record(R::Spec::KIND, &meta, Severity::Warning, "Unreadable", &message);
                 continue;
             }
-            let uid = object.as_ref().map(|object| &object.metadata.uid);
+            // An ignored object needs no task until that changes.
+            let uid = object
+                .as_ref()
+                .filter(|object| !this.reconciler.ignores(object) || tasks.contains_key(&key))
+                .map(|object| &object.metadata.uid);
             if let Some((tracked, signal)) = tasks.get(&key) {
                 signal.nudge();
                 if uid == Some(tracked) {
@@ -219,21 +225,17 @@ impl<R: Reconciler> Runner<R> {
         if let Some(why) = self.why_paused(pass) {
             pass.set_condition(PAUSED, true, "Paused", why);
             track.counted = Some(Counted::new(R::Spec::KIND, "Paused"));
-            pass.write_status().await?;
+            if R::WRITES_STATUS {
+                pass.write_status().await?;
+            }
             return self.reconciler.pause(pass).await;
         }
         pass.set_condition(PAUSED, false, "NotPaused", "");
 
         let deleting = pass.object.metadata.is_deleting();
         // What an object holds is found by its name, so an old copy would take away what its successor holds.
-        if deleting
-            && self
-                .cache
-                .read_afresh(&pass.object.metadata.key())
-                .await?
-                .is_none_or(|now| now.metadata.uid != pass.object.metadata.uid)
-        {
-            return Ok(());
+        if deleting {
+            pass.assure_current().await?;
         }
         let outcome = if deleting {
             self.reconciler.clean_up(pass, &mut track.memory).await
@@ -252,7 +254,7 @@ impl<R: Reconciler> Runner<R> {
             _ => report(pass, track, outcome.as_ref().copied()),
         }
         pass.hold().await?;
-        if !track.is_brief(pass, outcome.as_ref().err(), R::BRIEF) {
+        if R::WRITES_STATUS && !track.is_brief(pass, outcome.as_ref().err(), R::BRIEF) {
             pass.write_status().await?;
         }
         outcome

@@ -252,7 +252,15 @@ impl Api {
             }
         };
         if timeout(*PATIENCE, watch).await.is_err() {
-            let shown: Vec<_> = objects.iter().map(|(name, object)| format!("{name}: {}", object["status"])).collect();
+            let show = |(name, object): (&String, &Value)| {
+                let (meta, ready) = (&object["metadata"], crate::condition(object, "Ready"));
+                let status = if ready.is_null() { &object["status"] } else { ready };
+                format!(
+                    "{name}: {} {} {} {}",
+                    meta["deletionTimestamp"], meta["finalizers"], meta["annotations"], status
+                )
+            };
+            let shown: Vec<_> = objects.iter().map(show).collect();
             panic!("gave up waiting on {kind} in {}:\n{}", self.namespace, shown.join("\n"));
         }
         objects.into_values().collect()

@@ -1,9 +1,6 @@
 //! IPPools and both kinds of claim.
 
-use std::{
-    collections::{HashMap, HashSet},
-    time::Duration,
-};
+use std::collections::{HashMap, HashSet};
 
 use corten_lab::{Scenario, Tier, condition, faults::Fault, kubernetes::cluster_api, name, reason};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -268,16 +265,15 @@ async fn a_restored_claim_keeps_its_address_whatever_else_is_missing() {
     s.finish().await;
 }
 
-/// Claims come and go at random, under two managers that hold no Lease, whose caches lag, whose answers get lost, and
-/// which are killed. Every claim is watched throughout.
+/// Claims come and go at random, while caches lag, answers get lost, and the manager is killed or has a
+/// rival. Every claim is watched throughout.
 async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str]) {
     let (mut s, mut random) = (crate::scenario(Tier::Api).await, StdRng::seed_from_u64(seed));
     for pool in pools {
         add_pool(&s, pool, json!({ "pools": [{ "subnet": "10.0.0.0/28" }] })).await;
     }
-    let _lag = s.kubernetes.always("watch=1 ipam.", Fault::Lag(Duration::from_millis(random.random_range(20..200))));
-    s.start().await;
-    let (mut second, mut traps, mut alive) = (s.launch.start().await.unwrap(), Vec::new(), Vec::new());
+    let (adversity, _lag) = crate::Adversity::begin(&mut s, seed, random.random_range(20..200)).await;
+let (mut traps, mut alive) = (Vec::new(), Vec::new());
 
     let api = s.api.clone();
     let served = std::cell::RefCell::new(HashMap::new());
@@ -301,7 +297,7 @@ async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str
     let churn = async {
         for number in 0..80 {
             match random.random_range(0..10) {
-                0 => second = s.launch.start().await.unwrap(),
+                0 => adversity.strike(&mut s).await,
                 1 => traps.push(s.kubernetes.once(["PATCH claims/", "POST ipaddresses"][number % 2], Fault::DropReply)),
                 2..5 if !alive.is_empty() => {
                     let (kind, name): (_, String) = alive.swap_remove(random.random_range(0..alive.len()));

@@ -56,3 +56,26 @@ fn workers(machines: &[Value]) -> Vec<Value> {
         .cloned()
         .collect()
 }
+
+/// What a random history is played against.
+enum Adversity {
+    /// The one manager is killed again and again.
+    Restarts,
+    /// A second manager runs beside it, with no Lease to keep them apart.
+    Rival(#[expect(dead_code, reason = "it runs until it is dropped")] corten_lab::manager::Manager),
+}
+
+impl Adversity {
+    /// Restarts the manager with watches that lag.
+    async fn begin(s: &mut Scenario, seed: u64, lag_ms: u64) -> (Self, corten_lab::faults::Trap) {
+        let lag = s.kubernetes.always("watch=1", corten_lab::faults::Fault::Lag(std::time::Duration::from_millis(lag_ms)));
+        s.start().await;
+        (if seed.is_multiple_of(2) { Self::Restarts } else { Self::Rival(s.launch.start().await.unwrap()) }, lag)
+    }
+
+    async fn strike(&self, s: &mut Scenario) {
+        if matches!(self, Self::Restarts) {
+            s.start().await;
+        }
+    }
+}

@@ -135,7 +135,7 @@ impl<F: Flavour> Claims<F> {
         let (shelf, pool) = (F::shelf(&self.book), self.pool(pass)?);
         let layout = self.book.layout(&pool)?;
         let ip = match recorded(&pass.object.metadata) {
-            Some(ip) => ip,
+            Some(ip) => pass.assure_current().await.map(|()| ip)?,
             None => self.record(pass, memory, &pool, &layout).await?,
         };
         // A record that was here before us may be of an address in use, so it yields only to an IPAddress.

@@ -14,7 +14,7 @@ use corten_controller::{Cache, Index, Patch, Wait, Waker, Wiring};
 use serde_json::json;
 
 /// Keeps the address from being freed while a server may be using it.
-const FINALIZER: &str = "metal3data.infrastructure.cluster.x-k8s.io";
+pub const FINALIZER: &str = "metal3data.infrastructure.cluster.x-k8s.io";
 
 pub struct Addresses {
     claims: Claims<IPClaimSpec>,
@@ -30,6 +30,7 @@ pub struct Request<'a> {
     /// The claim gets the first of these names, unless one exists under another.
     pub names: &'a [String],
     pub labels: &'a [(&'a str, &'a str)],
+    pub annotations: &'a [(&'a str, &'a str)],
 }
 
 struct Claims<S: Spec> {
@@ -60,52 +61,36 @@ impl<S: Spec> Claims<S> {
         self.by_owner.get(&owner_key(owner, kind.name, &owner.name), waker)
     }
 
+    /// Only for an owner whose server has no address yet.
     async fn ensure(&self, request: &Request<'_>, spec: S, waker: &Waker) -> Result<Arc<Object<S>>, Wait> {
         let ((kind, owner), name) = (request.owner, &request.names[0]);
-        if let Some(claim) =
-            self.owned(request.owner, waker).into_iter().find(|claim| request.names.contains(&claim.metadata.name))
-        {
-            if !claim.metadata.is_deleting() {
-                return Ok(claim);
-            }
-            // Only an owner whose server has no address yet asks, so the claim can go and be made again.
-            self.cache.discard(&claim.metadata, &[FINALIZER]).await?;
-        }
         let mut metadata = owner.child(name, vec![Owner::controlling(kind, owner)], Some(FINALIZER));
         metadata.labels = metadata.labels.iter().chain(request.labels.iter().copied()).collect();
-        match self.cache.get(&owner.sibling(name), waker) {
-            None => {
-                self.cache.create(&Object { metadata, spec, ..Object::default() }).await.map_err(|error| {
-                    match error.is_not_found() {
-                        true => Wait::outage(
-                            "IPAMNotInstalled",
-                            format!(
-                                "The cluster has no kind {}; install an IPAM provider, such as corten's `ipam`",
-                                S::KIND.name
-                            ),
-                        ),
-                        false => error.into(),
-                    }
-                })
+        metadata.annotations = request.annotations.iter().copied().collect();
+
+        let owned = self.owned(request.owner, waker).into_iter().find(|claim| request.names.contains(&claim.metadata.name));
+        let is_owned = owned.is_some();
+        let Some(claim) = owned.or_else(|| self.cache.get(&owner.sibling(name), waker)) else {
+            return self.cache.create(&Object { metadata, spec, ..Object::default() }).await.map_err(|error| match error.is_not_found() {
+                true => Wait::outage("IPAMNotInstalled", format!("The cluster has no kind {}; install an IPAM provider, such as corten's `ipam`", S::KIND.name)),
+                false => error.into(),
+            });
+        };
+        let seen = &claim.metadata;
+        if seen.is_deleting() || !(is_owned || seen.owner_references.is_empty()) {
+            if is_owned {
+                self.cache.discard(seen, &[FINALIZER]).await?;
             }
-            // Made beforehand, to hold the address.
-            Some(claim) if claim.metadata.owner_references.is_empty() && !claim.metadata.is_deleting() => {
-                let finalizers: Vec<_> = claim
-                    .metadata
-                    .finalizers
-                    .iter()
-                    .map(String::as_str)
-                    .filter(|it| *it != FINALIZER)
-                    .chain([FINALIZER])
-                    .collect();
-                let patch = json!({ "metadata": { "ownerReferences": metadata.owner_references, "finalizers": finalizers, "labels": metadata.labels } });
-                Ok(self.cache.patch(&claim.metadata, Patch::Merge(patch)).await?)
-            }
-            Some(_) => Err(Wait::on(
-                "WaitingForAddress",
-                format!("{} {name} still belongs to another object; waiting for it to go", S::KIND.name),
-            )),
+            return Err(Wait::on("WaitingForAddress", format!("Waiting for an earlier {} {} to go", S::KIND.name, seen.name)));
         }
+        if seen.owner_references.iter().any(|it| it.uid == owner.uid) {
+            return Ok(claim);
+        }
+        // It was made beforehand, or restored, or is an old copy of a namesake's claim. This write fails for the last.
+        let finalizers: Vec<_> = seen.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER).chain([FINALIZER]).collect();
+        let Meta { owner_references, labels, annotations, .. } = metadata;
+        let adoption = json!({ "ownerReferences": owner_references, "finalizers": finalizers, "labels": labels, "annotations": annotations });
+        Ok(self.cache.patch(seen, Patch::Merge(json!({ "metadata": adoption }))).await?)
     }
 
     /// Returns the name of a claim that is still there.

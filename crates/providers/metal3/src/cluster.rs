@@ -54,7 +54,13 @@ impl Backend for Clusters {
         if let Some(pool) = object.spec.control_plane_endpoint_from_pool.as_ref().filter(|_| !given) {
             pass.hold().await?;
             let names = [format!("{}-endpoint-{}", object.metadata.name, pool.name)];
-            let request = Request { owner: (Metal3Cluster::KIND, &object.metadata), pool, names: &names, labels: &[] };
+            let request = Request {
+                owner: (Metal3Cluster::KIND, &object.metadata),
+                pool,
+                names: &names,
+                labels: &[],
+                annotations: &[],
+            };
             host = Some(self.addresses.request(&request, &pass.waker).await?.ip.to_string());
         }
         if given || host.is_some() {

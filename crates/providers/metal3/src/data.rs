@@ -1,12 +1,11 @@
 //! A machine's data: its Metal3DataClaim, its Metal3Data with an index, its addresses and its two Secrets.
 //!
-//! The machine's own pass makes and removes the whole chain, in order. The claim and the Data are reconciled by
-//! themselves only when they are deleted from under it.
+//! The machine's own pass makes and removes the whole chain, in order.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use corten_api::{
-    Key, Meta, Object, Owner, Resource, capi,
+    Meta, Object, Owner, Resource, capi,
     core::{ObjectRef, Secret, SecretRef},
     metal3::{
         Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataClaimStatus, Metal3DataSpec, Metal3DataStatus,
@@ -14,24 +13,24 @@ use corten_api::{
         render::{Inputs, Need, render, to_yaml},
     },
 };
-use corten_controller::{
-    Cache, Holding, Index, Kube, Ledger, Pass, Patch, Reconciler, Reservation, Wait, Waker, Wiring,
-};
+use corten_controller::{Cache, Holding, Index, Kube, Ledger, Patch, Reservation, Wait, Waker, Wiring};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::{
     Settings,
     addresses::{Addresses, Request},
-    hosts::Hosts,
 };
 
 const MACHINE_FINALIZER: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
 const CLAIM_FINALIZER: &str = "metal3dataclaim.infrastructure.cluster.x-k8s.io";
 const DATA_FINALIZER: &str = "metal3data.infrastructure.cluster.x-k8s.io";
 /// Ours, then the one that other providers also put there.
-const ON_CLAIM: [&str; 2] = [CLAIM_FINALIZER, MACHINE_FINALIZER];
-const ON_DATA: [&str; 2] = [DATA_FINALIZER, CLAIM_FINALIZER];
+pub const ON_CLAIM: [&str; 2] = [CLAIM_FINALIZER, MACHINE_FINALIZER];
+pub const ON_DATA: [&str; 2] = [DATA_FINALIZER, CLAIM_FINALIZER];
+
+/// On an address claim: the Metal3Machine that it is for.
+pub const FOR_MACHINE: &str = "corten/metal3-machine";
 
 /// Outlives a create that got no answer, so that the retry asks for the same index.
 pub type HeldIndex = Option<Box<Reservation<()>>>;
@@ -184,6 +183,7 @@ impl Data {
                     pool: &need.pool,
                     names: &names,
                     labels: &labels,
+                    annotations: &[(FOR_MACHINE, &data.spec.claim.name)],
                 },
                 waker,
             )
@@ -249,64 +249,5 @@ impl Data {
             self.claims.discard(&claim.metadata, &ON_CLAIM).await?;
         }
         Ok(())
-    }
-}
-
-/// Holds a deleted Metal3Data, and so its addresses, for as long as a server may be using them.
-#[derive(Clone)]
-pub struct Leftovers {
-    pub data: Arc<Data>,
-    pub hosts: Arc<Hosts>,
-    pub machines: Cache<Metal3Machine>,
-}
-
-impl Leftovers {
-    fn unused(&self, machine: &Key, waker: &Waker) -> Result<(), Wait> {
-        if self.machines.get(machine, waker).is_some() {
-            return Err(Wait::on(
-                "InUse",
-                format!("Metal3Machine {} still uses this; it goes with that machine", machine.name()),
-            ));
-        }
-        match self.hosts.of(machine, waker).iter().find(|host| host.has_image() || !host.is_vacant()) {
-            Some(host) => Err(Wait::on(
-                "InUse",
-                format!("Host {} may still be using this; remove its spec.image to deprovision it", host.metadata.name),
-            )),
-            None => Ok(()),
-        }
-    }
-}
-
-impl Reconciler for Leftovers {
-    type Spec = Metal3DataSpec;
-    type Memory = ();
-
-    const FINALIZERS: &'static [&'static str] = &ON_DATA;
-
-    async fn clean_up(&self, pass: &mut Pass<Metal3DataSpec>, (): &mut ()) -> Result<(), Wait> {
-        self.unused(&pass.object.metadata.sibling(&pass.object.spec.claim.name), &pass.waker)?;
-        self.data.addresses.release(&*pass.object, &pass.waker).await
-    }
-
-    fn ignores(&self, data: &Metal3Data) -> bool {
-        !data.metadata.is_deleting()
-    }
-}
-
-pub struct LeftoverClaims(pub Leftovers);
-
-impl Reconciler for LeftoverClaims {
-    type Spec = Metal3DataClaimSpec;
-    type Memory = ();
-
-    const FINALIZERS: &'static [&'static str] = &ON_CLAIM;
-
-    async fn clean_up(&self, pass: &mut Pass<Metal3DataClaimSpec>, (): &mut ()) -> Result<(), Wait> {
-        self.0.unused(&pass.object.metadata.key(), &pass.waker)
-    }
-
-    fn ignores(&self, claim: &Metal3DataClaim) -> bool {
-        !claim.metadata.is_deleting()
     }
 }

@@ -7,6 +7,7 @@ mod cluster;
 mod data;
 mod data_template;
 mod hosts;
+mod leftovers;
 mod machine;
 mod machine_template;
 mod remediation;
@@ -71,10 +72,12 @@ pub fn wire(wiring: &mut Wiring, workloads: &Workloads, settings: Settings) {
 
     let machines = machine::Machines::new(wiring, hosts.clone(), data.clone(), settings);
     corten_contract::machine::control(wiring, workloads, machines);
-    corten_contract::cluster::control(wiring, workloads, cluster::Clusters { hosts: hosts.clone(), addresses });
-    let leftovers = data::Leftovers { data: data.clone(), hosts: hosts.clone(), machines: wiring.cache() };
-    wiring.control(data::LeftoverClaims(leftovers.clone()));
-    wiring.control(leftovers);
+    corten_contract::cluster::control(
+        wiring,
+        workloads,
+        cluster::Clusters { hosts: hosts.clone(), addresses: addresses.clone() },
+    );
+    leftovers::control(wiring, hosts.clone(), addresses);
     wiring.control(data_template::DataTemplates(data));
     wiring.control(machine_template::MachineTemplates(hosts.clone()));
     let remediations = remediation::Remediations::new(wiring, hosts, workloads.clone());

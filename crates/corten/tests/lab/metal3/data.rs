@@ -1,7 +1,5 @@
 //! The chain from a data template to a host's Secrets.
 
-use std::time::Duration;
-
 use corten_lab::{condition, faults::Fault, kubernetes::documents, name, operator::STALLED, reason, tools};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
@@ -354,17 +352,15 @@ main()
     s.finish().await;
 }
 
-/// Machines come and go at random, under two managers that hold no Lease, whose caches lag, whose answers get lost,
-/// and which are killed. `finish` then checks that no host, index or address has two owners.
+/// Machines come and go at random, while caches lag, answers get lost, and the manager is killed or has a
+/// rival. `finish` then checks that no host, index or address has two owners.
 #[tokio::test]
 async fn in_any_order_no_host_index_or_address_is_given_twice_or_leaked() {
     for seed in crate::seeds() {
         let (mut s, mut random) = (cluster(&["a", "b", "c", "d", "e", "f"]).await, StdRng::seed_from_u64(seed));
         add_usual(&s, 6).await;
-        let _lag =
-            s.kubernetes.always("watch=1 metal3", Fault::Lag(Duration::from_millis(random.random_range(20..200))));
-        s.start().await;
-        let (mut second, mut traps, mut alive) = (s.launch.start().await.unwrap(), Vec::new(), Vec::new());
+        let (adversity, _lag) = crate::Adversity::begin(&mut s, seed, random.random_range(20..200)).await;
+let (mut traps, mut alive) = (Vec::new(), Vec::new());
         let writes = [
             "PATCH baremetalhosts",
             "POST metal3datas",
@@ -375,7 +371,7 @@ async fn in_any_order_no_host_index_or_address_is_given_twice_or_leaked() {
         ];
         for number in 0..60 {
             match random.random_range(0..10) {
-                0 => drop(std::mem::replace(&mut second, s.launch.start().await.unwrap())),
+                0 => adversity.strike(&mut s).await,
                 1 | 2 => traps.push(s.kubernetes.once(writes[random.random_range(0..writes.len())], Fault::DropReply)),
                 3 if !alive.is_empty() => drop(
                     s.api

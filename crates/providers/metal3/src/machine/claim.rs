@@ -232,8 +232,7 @@ impl Machines {
 fn has_lost_consumer(host: &Host, machine: &Metal3Machine) -> bool {
     let ours = [provider_id(&machine.metadata, &host.metadata), format!("metal3://{}", host.metadata.uid)];
     let is_named = non_empty(&machine.spec.provider_id).is_some_and(|id| ours.iter().any(|ours| ours == id));
-    let was_given_by_us = host.metadata.label(capi::CLUSTER_NAME).is_some()
-        && host.spec.user_data.is_some()
+    let was_given_by_us =  host.spec.user_data.is_some()
         && host.spec.user_data == machine.status.user_data;
     host.spec.consumer_ref.is_none() && host.has_image() && (is_named || was_given_by_us)
 }

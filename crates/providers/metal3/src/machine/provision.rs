@@ -42,6 +42,9 @@ impl Machines {
                 format!("Someone has removed the image of host {name}; delete the Machine to replace it"),
             ));
         } else {
+            if host.metadata.label(capi::CLUSTER_NAME).is_none() {
+                pass.assure_current().await?;
+            }
             let data = self.prepare_data(pass, index, context, cluster, &host).await;
             if let Err(wait) = &data {
                 pass.condition(DATA_READY, Err(wait));

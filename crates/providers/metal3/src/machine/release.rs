@@ -28,6 +28,8 @@ impl Machines {
                 .upkeep(pass, host)
                 // From now on, so that the next machine of the group waits for this host.
                 .label(NODE_REUSE, group.as_deref())
+                // Tells a pass with an old copy of the machine not to give the host an image.
+                .label(capi::CLUSTER_NAME, None)
                 .spec(spec.image.is_some(), "image", Value::Null)
                 .spec(spec.custom_deploy.is_some(), "customDeploy", Value::Null)
                 .spec(spec.user_data.is_some(), "userData", Value::Null)
@@ -61,7 +63,7 @@ impl Machines {
             let consumer = keeper
                 .filter(|_| group.is_some())
                 .map(|cluster| ObjectRef::typed(Cluster::KIND, &cluster.metadata.key()));
-            let edit = Edit::of(host).label(capi::CLUSTER_NAME, None).annotation(capi::BLOCK_MOVE, None).spec(
+            let edit = Edit::of(host).annotation(capi::BLOCK_MOVE, None).spec(
                 true,
                 "consumerRef",
                 consumer,
