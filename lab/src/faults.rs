@@ -57,6 +57,8 @@ impl Call {
 pub struct Faults {
     rules: Arc<Mutex<Vec<Arc<Rule>>>>,
     calls: Sender<Vec<Call>>,
+    /// Each call holds a receiver until it has been carried out.
+    under_way: Sender<()>,
 }
 
 struct Rule {
@@ -133,6 +135,11 @@ impl Faults {
         assert!(timeout(*PATIENCE, enough).await.is_ok(), "fewer than {more} further calls matched {pattern:?}");
     }
 
+    /// Waits until every call so far has been carried out.
+    pub async fn drained(&self) {
+        self.under_way.closed().await;
+    }
+
     /// A server that passes each call to `serve`, through the faults.
     pub(crate) fn around<F: Future<Output = Response> + Send + 'static>(
         &self,
@@ -149,7 +156,10 @@ impl Faults {
             };
             let rule = faults.admit(call);
             // Like a real server, carry on when the client has gone.
-            tokio::spawn(apply(rule, serve(parts, body))).await.unwrap_or_else(|_| cut_off())
+            let under_way = faults.under_way.subscribe();
+            tokio::spawn(apply(rule, serve(parts, body)).inspect(|_| drop(under_way)))
+                .await
+                .unwrap_or_else(|_| cut_off())
         })
     }
 

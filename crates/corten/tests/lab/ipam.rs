@@ -273,7 +273,7 @@ async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str
         add_pool(&s, pool, json!({ "pools": [{ "subnet": "10.0.0.0/28" }] })).await;
     }
     let (adversity, _lag) = crate::Adversity::begin(&mut s, seed, random.random_range(20..200)).await;
-let (mut traps, mut alive) = (Vec::new(), Vec::new());
+    let (mut traps, mut alive) = (Vec::new(), Vec::new());
 
     let api = s.api.clone();
     let served = std::cell::RefCell::new(HashMap::new());

@@ -68,13 +68,17 @@ enum Adversity {
 impl Adversity {
     /// Restarts the manager with watches that lag.
     async fn begin(s: &mut Scenario, seed: u64, lag_ms: u64) -> (Self, corten_lab::faults::Trap) {
-        let lag = s.kubernetes.always("watch=1", corten_lab::faults::Fault::Lag(std::time::Duration::from_millis(lag_ms)));
+        let lag =
+            s.kubernetes.always("watch=1", corten_lab::faults::Fault::Lag(std::time::Duration::from_millis(lag_ms)));
         s.start().await;
         (if seed.is_multiple_of(2) { Self::Restarts } else { Self::Rival(s.launch.start().await.unwrap()) }, lag)
     }
 
     async fn strike(&self, s: &mut Scenario) {
         if matches!(self, Self::Restarts) {
+            // Outside a test, the wait for the Lease outlasts the dead manager's last requests.
+            s.kill();
+            s.kubernetes.drained().await;
             s.start().await;
         }
     }

@@ -360,7 +360,7 @@ async fn in_any_order_no_host_index_or_address_is_given_twice_or_leaked() {
         let (mut s, mut random) = (cluster(&["a", "b", "c", "d", "e", "f"]).await, StdRng::seed_from_u64(seed));
         add_usual(&s, 6).await;
         let (adversity, _lag) = crate::Adversity::begin(&mut s, seed, random.random_range(20..200)).await;
-let (mut traps, mut alive) = (Vec::new(), Vec::new());
+        let (mut traps, mut alive) = (Vec::new(), Vec::new());
         let writes = [
             "PATCH baremetalhosts",
             "POST metal3datas",

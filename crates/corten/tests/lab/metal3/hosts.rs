@@ -49,7 +49,8 @@ async fn a_machine_takes_a_host_turns_ready_with_its_node_and_gives_the_host_bac
 #[tokio::test]
 async fn only_a_sound_matching_host_is_taken_and_a_waiting_machine_says_why_not() {
     let s = cluster(&["unlabelled"]).await;
-    let flaws: [(&str, fn(&mut Value)); 7] = [
+    type Flaw = fn(&mut Value);
+    let flaws: [(&str, Flaw); 7] = [
         ("small", |host| host["metadata"]["labels"]["cores"] = json!("4")),
         ("erring", |host| host["status"]["errorMessage"] = json!("no BMC")),
         ("inspecting", |host| host["status"]["provisioning"]["state"] = json!("inspecting")),
