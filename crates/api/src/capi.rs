@@ -71,6 +71,14 @@ pub struct ClusterSpec {
 #[shape(view)]
 pub struct ClusterNetwork {
     pub api_server_port: Option<i32>,
+    pub services: Blocks,
+    pub pods: Blocks,
+    pub service_domain: Option<String>,
+}
+
+#[shape(view)]
+pub struct Blocks {
+    pub cidr_blocks: Vec<String>,
 }
 
 #[shape(view)]

@@ -22,7 +22,8 @@ pub struct Definition {
     pub older: Option<&'static Older>,
     about: &'static str,
     short_names: &'static [&'static str],
-    category: &'static str,
+    categories: &'static [&'static str],
+    subresources: Value,
     moves_by_itself: bool,
     spec: Value,
     status: Value,
@@ -38,7 +39,8 @@ impl Definition {
             older: None,
             about,
             short_names: &[],
-            category: "cluster-api",
+            categories: &["cluster-api"],
+            subresources: json!({ "status": {} }),
             moves_by_itself: false,
             spec: schema::of::<S>(),
             status: schema::of::<S::Status>(),
@@ -51,8 +53,15 @@ impl Definition {
         Self { short_names, ..self }
     }
 
-    pub fn category(self, category: &'static str) -> Self {
-        Self { category, ..self }
+    pub fn categories(self, categories: &'static [&'static str]) -> Self {
+        Self { categories, ..self }
+    }
+
+    /// Lets `kubectl scale` and autoscalers work on it.
+    pub fn scale(mut self, wanted: &str, actual: &str, selector: &str) -> Self {
+        self.subresources["scale"] =
+            json!({ "specReplicasPath": wanted, "statusReplicasPath": actual, "labelSelectorPath": selector });
+        self
     }
 
     /// Also serves an older version, through the conversion webhook.
@@ -131,7 +140,7 @@ impl Definition {
                     "plural": kind.plural,
                     "singular": kind.name.to_lowercase(),
                     "shortNames": self.short_names,
-                    "categories": [self.category],
+                    "categories": self.categories,
                 },
                 "versions": self.older.into_iter().map(Some).chain([None]).map(|older| self.version(older)).collect::<Vec<_>>(),
             },
@@ -164,7 +173,7 @@ impl Definition {
             "name": older.map_or(self.kind.version, |older| older.version),
             "served": true,
             "storage": older.is_none(),
-            "subresources": { "status": {} },
+            "subresources": self.subresources,
             "additionalPrinterColumns": self.columns.iter().chain([&age]).collect::<Vec<_>>(),
             "schema": { "openAPIV3Schema": schema },
         })

@@ -66,7 +66,7 @@ pub fn definitions() -> Vec<Definition> {
                 "metal3ipaddress",
                 "metal3ipaddresses",
             ])
-            .category("metal3")
+            .categories(&["metal3"])
             .immutable(&["address", "pool", "claim"])
             .column("Address", ".spec.address")
             .column("Pool", ".spec.pool.name")

@@ -2,6 +2,7 @@
 //! to its hardware, as a [`cluster::Backend`] and a [`machine::Backend`].
 
 pub mod cluster;
+pub mod kubeconfig;
 pub mod machine;
 pub mod node;
 mod workload;

@@ -3,22 +3,17 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
-use anyhow::{Context, ensure};
 use corten_api::{
     Key,
     core::{Node, Secret},
 };
 use corten_controller::{Cache, Index, Kube, Leadership, Manager, Secrets, Selection, Wait, Waker};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::node;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::{kubeconfig, node};
 
 #[derive(Clone)]
 pub struct Workloads {
@@ -78,7 +73,7 @@ impl Workloads {
         if let Some(workload) = open.get(cluster).and_then(Weak::upgrade).filter(|old| old.secret.data == secret.data) {
             return Ok(workload);
         }
-        let kube = Kube::new(config(&secret).await?, self.leadership.clone())?;
+        let kube = kubeconfig::connect(&secret, "value", self.leadership.clone()).await?;
         let nodes = Cache::new(kube.clone(), Selection::default());
         let lookup = nodes.index(node::lookup_values);
         let watch = AbortOnDropHandle::new(tokio::spawn(nodes.clone().follow()));
@@ -86,48 +81,5 @@ impl Workloads {
         open.retain(|_, workload| workload.strong_count() > 0);
         open.insert(cluster.clone(), Arc::downgrade(&workload));
         Ok(workload)
-    }
-}
-
-async fn config(secret: &Secret) -> anyhow::Result<kube::Config> {
-    let text = secret.text("value").context("it has no key `value`")?;
-    // The parser's own message quotes the text, which holds a private key.
-    let kubeconfig = Kubeconfig::from_yaml(text).ok().context("its `value` is not a kubeconfig")?;
-    ensure!(
-        is_self_contained(&kubeconfig),
-        "its kubeconfig runs a program or reads a file, which corten does not allow"
-    );
-    let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    Ok(config)
-}
-
-/// Whoever can write the Secret must not thereby run commands as the manager, or be sent its token.
-fn is_self_contained(kubeconfig: &Kubeconfig) -> bool {
-    let mut users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
-    let mut clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
-    clusters.all(|cluster| cluster.certificate_authority.is_none())
-        && users.all(|user| {
-            user.exec.is_none()
-                && user.auth_provider.is_none()
-                && [&user.token_file, &user.client_certificate, &user.client_key].iter().all(|path| path.is_none())
-        })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_kubeconfig_may_not_run_programs_or_read_files() {
-        let allowed = |user: &str| {
-            is_self_contained(&Kubeconfig::from_yaml(&format!("users: [{{name: a, user: {user}}}]")).unwrap())
-        };
-        assert!(allowed("{token: abc}"));
-        for user in
-            ["{tokenFile: /token}", "{client-key: /key}", "{exec: {command: login}}", "{auth-provider: {name: gcp}}"]
-        {
-            assert!(!allowed(user), "{user}");
-        }
     }
 }

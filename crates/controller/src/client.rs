@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use corten_api::{Key, Kind, Meta};
+use corten_api::{Key, Kind, Meta, loose::Manifest};
 use futures::AsyncBufRead;
 use http::{Method, Request, header};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::{Leadership, metrics};
+use crate::{Leadership, Selection, metrics};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const IN_FLIGHT: usize = 32;
@@ -37,6 +37,11 @@ impl Error {
     /// The object has changed since it was read, or already exists.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused { code: 409, .. } | Self::Outdated)
+    }
+
+    /// The API server will not take the object as it is. Server-side apply answers 500 to a field that is unknown.
+    pub fn is_invalid(&self) -> bool {
+        matches!(self, Self::Refused { code, message } if matches!(code, 400 | 422) || message.contains("typed patch object"))
     }
 
     pub fn ignore_not_found(self) -> Result<(), Self> {
@@ -140,25 +145,26 @@ impl Kube {
         self.write(Method::PATCH, &(object_path(kind, &seen.key()) + subresource), format, &body).await
     }
 
-    /// Every object of a kind that the field selector `fields` admits, for what is needed too rarely to watch.
-    pub async fn list<T: DeserializeOwned>(&self, kind: Kind, fields: &str) -> Result<Vec<T>, Error> {
+    /// The selected objects of a kind, for what is needed too rarely to watch.
+    pub async fn list<T: DeserializeOwned>(&self, kind: Kind, selection: &Selection) -> Result<Vec<T>, Error> {
         #[derive(serde::Deserialize)]
         struct List<T> {
             items: Vec<T>,
         }
-        let text = self.read(&format!("{}?fieldSelector={}", collection_path(kind, ""), escape(fields)), JSON).await?;
+        let text = self.read(&selection.path(kind), JSON).await?;
         Ok(serde_json::from_str::<List<T>>(&text)?.items)
     }
 
-    pub(crate) async fn delete(&self, kind: Kind, seen: &Meta) -> Result<(), Error> {
+    pub async fn delete(&self, kind: Kind, seen: &Meta) -> Result<(), Error> {
         let request = Request::delete(object_path(kind, &seen.key())).header(header::CONTENT_TYPE, JSON);
         let options = json!({ "preconditions": { "uid": seen.uid } });
         self.send(request, serde_json::to_vec(&options)?).await.map(drop).or_else(Error::ignore_not_found)
     }
 
-    /// Server-side apply, taking over the fields that `object` sets.
-    pub async fn apply<T: DeserializeOwned>(&self, kind: Kind, key: &Key, object: &Value) -> Result<T, Error> {
-        self.write(Method::PATCH, &(object_path(kind, key) + "?force=true"), "application/apply-patch+yaml", object)
+    /// Server-side apply, taking over the fields that the manifest sets.
+    pub async fn apply<T: DeserializeOwned>(&self, manifest: &Manifest) -> Result<T, Error> {
+        let (Manifest { kind, object }, key) = (manifest, &manifest.key());
+        self.write(Method::PATCH, &(object_path(*kind, key) + "?force=true"), "application/apply-patch+yaml", object)
             .await
     }
 

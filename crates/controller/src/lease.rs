@@ -38,8 +38,7 @@ pub(crate) struct Election {
 
 impl Election {
     pub fn new(kube: Kube, key: Key, duration: Duration) -> Self {
-        let fields = format!("metadata.name={}", key.name());
-        let leases = Cache::new(kube, Selection { namespace: key.namespace().into(), fields, ..Selection::default() });
+        let leases = Cache::new(kube, Selection::named(&key));
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "corten".into());
         let identity = format!("{host}_{}", corten_pki::random_token());
         Self { leases, key, identity, duration, deadline: Arc::new(Mutex::new(Instant::now())) }

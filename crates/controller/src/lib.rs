@@ -4,6 +4,7 @@
 //! or [`Secrets`] wakes the object when it changes, so controllers declare no watches. Pause, the finalizer, backoff,
 //! events, metrics and the one status write happen here.
 
+mod apply;
 mod cache;
 mod client;
 mod events;

@@ -87,20 +87,28 @@ pub struct Wiring<'a> {
 impl Wiring<'_> {
     /// The one cache of this kind.
     pub fn cache<K: Resource>(&mut self) -> Cache<K> {
-        self.cache_needing(Load::Listed)
+        self.cache_needing(Load::Listed, "")
     }
 
     /// Likewise for another project's kind, which is empty for as long as its CRD is not installed.
     pub fn optional_cache<K: Resource>(&mut self) -> Cache<K> {
-        self.cache_needing(Load::Absent)
+        self.cache_needing(Load::Absent, "")
     }
 
-    fn cache_needing<K: Resource>(&mut self, least: Load) -> Cache<K> {
+    /// Likewise for a kind of which the cluster has many, and only those with these labels are ours.
+    pub fn labelled_cache<K: Resource>(&mut self, labels: &str) -> Cache<K> {
+        self.cache_needing(Load::Listed, labels)
+    }
+
+    fn cache_needing<K: Resource>(&mut self, least: Load, labels: &str) -> Cache<K> {
         let manager = &mut *self.manager;
         let shared = manager.caches.get(&TypeId::of::<K>()).and_then(|cache| cache.downcast_ref().cloned());
         let cache = shared.unwrap_or_else(|| {
             let namespace = manager.settings.namespace.clone().unwrap_or_default();
-            let cache = Cache::<K>::new(manager.kube.clone(), Selection { namespace, ..Selection::default() });
+            let cache = Cache::<K>::new(
+                manager.kube.clone(),
+                Selection { namespace, labels: labels.into(), ..Selection::default() },
+            );
             manager.caches.insert(TypeId::of::<K>(), Box::new(cache.clone()));
             manager.services.push(cache.clone().follow().boxed());
             cache

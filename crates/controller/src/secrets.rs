@@ -5,11 +5,13 @@ use std::{collections::HashMap, sync::Arc};
 
 use corten_api::{Key, Resource, core::Secret};
 use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::sync::OnceCell;
 use tracing::warn;
 
 use crate::{
-    Error, Interests, Kube, Selection, Waker,
+    Error, Interests, Kube, Patch, Selection, Waker,
     watch::{self, Detail, Event, Watch},
 };
 
@@ -48,6 +50,22 @@ impl Secrets {
     pub async fn get_once(&self, key: &Key, waker: &Waker) -> Result<Option<Secret>, Error> {
         self.state.lock().interests.add(key.clone(), waker);
         self.kube.get(Secret::KIND, key).await
+    }
+
+    /// Creates the Secret, or gives the one that was `seen` its data, labels and annotations.
+    pub async fn put(&self, kube: &Kube, secret: &Secret, seen: Option<&Secret>) -> Result<(), Error> {
+        let meta = &secret.metadata;
+        let written: Result<IgnoredAny, _> = match seen {
+            Some(seen) => {
+                let patch = json!({ "metadata": { "labels": meta.labels, "annotations": meta.annotations }, "data": secret.data });
+                kube.patch(Secret::KIND, &seen.metadata, Patch::Merge(patch)).await
+            }
+            None => kube.create(Secret::KIND, &meta.namespace, secret).await,
+        };
+        if written.as_ref().err().is_none_or(Error::is_conflict) {
+            self.forget(&meta.key());
+        }
+        written.map(drop)
     }
 
     /// Drops the copy after a write of ours, sooner than the watch would.

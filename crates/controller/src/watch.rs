@@ -4,7 +4,7 @@
 
 use std::{pin::pin, time::Duration};
 
-use corten_api::Kind;
+use corten_api::{Key, Kind};
 use futures::{AsyncBufReadExt, StreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -26,6 +26,22 @@ pub struct Selection {
     pub namespace: String,
     pub labels: String,
     pub fields: String,
+}
+
+impl Selection {
+    pub fn named(key: &Key) -> Self {
+        Self { namespace: key.namespace().into(), fields: format!("metadata.name={}", key.name()), ..Self::default() }
+    }
+
+    pub(crate) fn path(&self, kind: Kind) -> String {
+        let Self { namespace, labels, fields } = self;
+        format!(
+            "{}?labelSelector={}&fieldSelector={}",
+            collection_path(kind, namespace),
+            escape(labels),
+            escape(fields)
+        )
+    }
 }
 
 pub(crate) enum Event<'a> {
@@ -113,7 +129,7 @@ impl Watch<'_> {
         let mut next = String::new();
         sink(Event::ListStarted);
         loop {
-            let path = format!("{}&limit={limit}&continue={}", self.path(kind), escape(&next));
+            let path = format!("{}&limit={limit}&continue={}", self.selection.path(kind), escape(&next));
             let text = self.kube.read(&path, &self.accept("List")).await?;
             let page: Page = serde_json::from_str(&text)?;
             sink(Event::Serving(kind));
@@ -133,7 +149,7 @@ impl Watch<'_> {
             object: &'a RawValue,
         }
         let options = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
-        let path = format!("{}&{options}&resourceVersion={position}", self.path(kind));
+        let path = format!("{}&{options}&resourceVersion={position}", self.selection.path(kind));
         let mut lines = pin!(self.kube.stream(&path, &self.accept("")).await?.lines());
         sink(Event::Serving(kind));
         // Bookmarks come every minute, so a longer silence is a dead connection.
@@ -149,16 +165,6 @@ impl Watch<'_> {
             *position = serde_json::from_str::<Position>(line.object.get())?.metadata.resource_version;
         }
         Ok(())
-    }
-
-    fn path(&self, kind: Kind) -> String {
-        let Selection { namespace, labels, fields } = self.selection;
-        format!(
-            "{}?labelSelector={}&fieldSelector={}",
-            collection_path(kind, namespace),
-            escape(labels),
-            escape(fields)
-        )
     }
 
     fn accept(&self, suffix: &str) -> String {

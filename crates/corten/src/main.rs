@@ -5,6 +5,7 @@ mod install;
 mod logging;
 mod provider;
 mod run;
+mod tenants;
 
 use std::process::ExitCode;
 
@@ -17,6 +18,8 @@ enum Command {
     Install(install::Install),
     /// Run the manager
     Run(Box<run::Run>),
+    /// Back up and restore hosted control planes
+    Tenants(tenants::Tenants),
 }
 
 #[tokio::main]
@@ -30,6 +33,7 @@ async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Install(install) => install.execute().await,
         Command::Run(run) => run.execute().await,
+        Command::Tenants(tenants) => tenants.execute().await,
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

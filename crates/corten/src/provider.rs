@@ -2,9 +2,12 @@
 
 use clap::ValueEnum;
 use corten_api::{
+    Resource,
     admission::{EMPTY_KUBEADM_FIELDS, Mutation},
     crd::Definition,
+    ipam, maas, metal3,
     rbac::Permission,
+    steward,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -12,8 +15,11 @@ pub enum Provider {
     Maas,
     Metal3,
     Ipam,
+    Steward,
+    Tenants,
 }
 
+#[derive(Default)]
 pub struct Description {
     pub name: &'static str,
     /// What clusterctl calls it.
@@ -21,39 +27,58 @@ pub struct Description {
     pub definitions: Vec<Definition>,
     pub mutations: &'static [Mutation],
     pub permissions: Vec<Permission>,
+    /// Another program's service account, by namespace and name, and what it needs on this provider's kinds.
+    pub grant: Option<(&'static str, &'static str, Permission)>,
+    /// Whether it drives hardware or data that another operator may be driving, and so runs only on our own CRDs.
+    pub is_engine: bool,
     /// A Secret that `corten install` fills from the environment variables of these names.
     pub secret_from_environment: Option<(&'static str, &'static [&'static str])>,
 }
 
 impl Provider {
     pub fn describe(self) -> Description {
+        let plain = |name, label, definitions, permissions| Description {
+            name,
+            label,
+            definitions,
+            permissions,
+            ..Description::default()
+        };
         match self {
             Self::Maas => Description {
-                name: "maas",
-                label: "infrastructure-maas",
-                definitions: corten_api::maas::definitions(),
                 mutations: &[EMPTY_KUBEADM_FIELDS],
-                permissions: corten_maas::permissions(),
                 secret_from_environment: Some((
                     corten_maas::DEFAULT_SECRET,
                     &[corten_maas::ENDPOINT, corten_maas::API_KEY],
                 )),
+                ..plain("maas", "infrastructure-maas", maas::definitions(), corten_maas::permissions())
             },
-            Self::Metal3 => Description {
-                name: "metal3",
-                label: "infrastructure-metal3",
-                definitions: corten_api::metal3::definitions(),
-                mutations: &[],
-                permissions: corten_metal3::permissions(),
-                secret_from_environment: None,
+            Self::Metal3 => {
+                plain("metal3", "infrastructure-metal3", metal3::definitions(), corten_metal3::permissions())
+            }
+            Self::Ipam => plain("ipam", "ipam-metal3", ipam::definitions(), corten_ipam::permissions()),
+            Self::Steward => Description {
+                // From Cluster API 1.14, the kubeadm bootstrap provider reads the control plane object.
+                grant: Some((
+                    "capi-kubeadm-bootstrap-system",
+                    "capi-kubeadm-bootstrap-manager",
+                    Permission::read(steward::StewardControlPlane::KIND),
+                )),
+                ..plain(
+                    "steward",
+                    "control-plane-steward",
+                    steward::provider_definitions(),
+                    corten_steward::permissions(),
+                )
             },
-            Self::Ipam => Description {
-                name: "ipam",
-                label: "ipam-metal3",
-                definitions: corten_api::ipam::definitions(),
-                mutations: &[],
-                permissions: corten_ipam::permissions(),
-                secret_from_environment: None,
+            Self::Tenants => Description {
+                is_engine: true,
+                ..plain(
+                    "tenants",
+                    "control-plane-steward",
+                    steward::engine_definitions(),
+                    corten_tenants::permissions(),
+                )
             },
         }
     }

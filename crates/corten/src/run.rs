@@ -7,6 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     connection::Connection,
+    install::foreign_crds,
     logging::Logging,
     provider::{Choice, Provider},
 };
@@ -29,6 +30,10 @@ pub struct Run {
     maas: corten_maas::Settings,
     #[command(flatten)]
     metal3: corten_metal3::Settings,
+    #[command(flatten)]
+    steward: corten_steward::Settings,
+    #[command(flatten)]
+    tenants: corten_tenants::Settings,
 }
 
 impl Run {
@@ -41,12 +46,23 @@ impl Run {
 
         let mut manager = Manager::new(self.connection.config().await?, self.settings, names)?;
         let workloads = Workloads::new(&manager);
-        for provider in self.choice.providers() {
+        for (provider, description) in self.choice.providers().into_iter().zip(&descriptions) {
+            if description.is_engine
+                && let Some(crd) = foreign_crds(&manager.kube, &description.definitions).await?.first()
+            {
+                tracing::warn!(
+                    "not running {}: the CRD {crd} is not corten's, so another operator may be at work",
+                    description.name
+                );
+                continue;
+            }
             let wiring = &mut manager.wiring();
             match provider {
                 Provider::Maas => corten_maas::wire(wiring, &workloads, self.maas.clone()),
                 Provider::Metal3 => corten_metal3::wire(wiring, &workloads, self.metal3),
                 Provider::Ipam => corten_ipam::wire(wiring),
+                Provider::Steward => corten_steward::wire(wiring, self.steward.clone()),
+                Provider::Tenants => corten_tenants::wire(wiring, self.tenants.clone()),
             }
         }
         let webhooks = webhook::router(

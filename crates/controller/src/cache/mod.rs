@@ -4,7 +4,7 @@ mod store;
 
 use std::{sync::Arc, time::Duration};
 
-use corten_api::{Key, Kind, Meta, Resource};
+use corten_api::{Key, Kind, Meta, Resource, loose::Manifest};
 use parking_lot::Mutex;
 use serde::Serialize;
 use store::{Indexer, Store, Topic};
@@ -115,6 +115,18 @@ impl<K: Resource> Cache<K> {
     pub async fn patch(&self, seen: &Meta, patch: Patch) -> Result<Arc<K>, Error> {
         let kind = self.0.source.lock().kind;
         Ok(self.written(self.0.kube.patch(kind, seen, patch).await?))
+    }
+
+    /// Applies the manifest unless the object already is all that it says. Wakes `waker` when the object changes.
+    pub async fn ensure(&self, manifest: Manifest, waker: &Waker) -> Result<Arc<K>, Error>
+    where
+        K: Serialize,
+    {
+        let present = self.get(&manifest.key(), waker);
+        match crate::apply::outstanding(manifest, present.as_deref()) {
+            Some(manifest) => Ok(self.written(self.0.kube.apply(&manifest).await?)),
+            None => present.ok_or(Error::Outdated),
+        }
     }
 
     /// Deletes the object, unless it has been replaced by another of its name.

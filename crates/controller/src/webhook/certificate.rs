@@ -6,11 +6,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use corten_api::{
-    Key, Meta, Resource,
+    Key, Meta,
     core::{ClientConfig, Crd, MutatingWebhooks, Secret, ValidatingWebhooks, WebhookCaller},
 };
-use corten_pki::Identity;
-use jiff::{SignedDuration, Timestamp};
+use corten_pki::{Identity, Subject};
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
@@ -19,7 +19,6 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
-use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::{sync::watch::Sender, time::timeout};
 use tracing::{info, warn};
@@ -27,7 +26,6 @@ use tracing::{info, warn};
 use crate::{Cache, Error, Index, Kube, Patch, Secrets, Signal, Waker, probes::Readiness};
 
 pub const CA_SECRET: &str = "corten-webhook-ca";
-const CA_LIFE: SignedDuration = SignedDuration::from_hours(24 * 365 * 10);
 const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
@@ -153,7 +151,8 @@ impl Keeper {
             return Ok(issued.renew_at);
         }
 
-        let identity = authority.sign_server("corten", hosts.iter().cloned().collect(), now, self.life.try_into()?)?;
+        let identity =
+            authority.sign(&Subject::server("corten", hosts.iter().cloned().collect()), now, self.life.try_into()?)?;
         let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
         let key = CertifiedKey::from_der(chain, key, &default_provider())?;
@@ -171,22 +170,14 @@ impl Keeper {
             return Ok((current.clone(), field("ca.crt").unwrap_or_else(|| current.certificate.clone())));
         }
 
-        let new = Identity::new_authority("corten webhook CA", now, CA_LIFE)?;
+        let new = Identity::new_authority("corten webhook CA", now)?;
         let previous = current.filter(|ca| ca.renew_at().is_ok()).map(|ca| ca.certificate).unwrap_or_default();
         let bundle = format!("{}{previous}", new.certificate);
         let secret = Secret { metadata: Meta::named(&self.secret), ..Secret::default() }
             .with("tls.crt", new.certificate.clone())
             .with("tls.key", new.key.clone())
             .with("ca.crt", bundle.clone());
-        let written: Result<IgnoredAny, _> = match &stored {
-            Some(old) => {
-                self.kube.patch(Secret::KIND, &old.metadata, Patch::Merge(json!({ "data": secret.data }))).await
-            }
-            None => self.kube.create(Secret::KIND, self.secret.namespace(), &secret).await,
-        };
-        if written.as_ref().is_ok() || written.as_ref().is_err_and(Error::is_conflict) {
-            self.secrets.forget(&self.secret);
-        }
+        let written = self.secrets.put(&self.kube, &secret, stored.as_deref()).await;
         written.with_context(|| format!("cannot store the CA in Secret {}; has `corten install` run?", self.secret))?;
         Ok((new, bundle))
     }

@@ -6,6 +6,7 @@ use corten_api::{
     Kind, Resource,
     core::{CRD, MutatingWebhooks, NAMESPACE, ValidatingWebhooks},
     crd::{MANAGED_BY, PROVIDER},
+    loose::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, Deployment, Manifest, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Service},
     rbac::Permission,
 };
 use corten_controller::webhook::{conversion_path, mutation_path, validation_path};
@@ -14,14 +15,8 @@ use serde_json::{Value, json};
 use crate::provider::Description;
 
 pub const NAME: &str = "corten";
-const RBAC: &str = "rbac.authorization.k8s.io";
 const WEBHOOK_SERVICE: &str = "corten-webhooks";
-pub const DEPLOYMENT: Kind = Kind::new("apps", "v1", "Deployment", "deployments");
-
-pub struct Manifest {
-    pub kind: Kind,
-    pub object: Value,
-}
+pub const DEPLOYMENT: Kind = Deployment::KIND;
 
 /// Where the manager runs.
 pub enum Placement {
@@ -45,12 +40,16 @@ impl Installation {
                 all.push(self.manifest(CRD, &definition.kind.crd_name(), crd));
             }
         }
-        all.push(self.manifest(Kind::new("", "v1", "ServiceAccount", "serviceaccounts"), NAME, json!({})));
+        all.push(self.manifest(SERVICE_ACCOUNT, NAME, json!({})));
         let (everywhere, at_home) = corten_controller::permissions();
         all.extend(self.role(NAME, rules(&everywhere), false));
         all.extend(self.role(NAME, rules(&at_home), true));
         for provider in &self.providers {
             all.extend(self.provider_role(provider));
+            if let Some((namespace, account, permission)) = &provider.grant {
+                let name = format!("{NAME}-{}-for-{account}", provider.name);
+                all.extend(self.role_for(namespace, account, &name, rules(std::slice::from_ref(permission)), false));
+            }
             all.extend(self.webhooks(provider));
         }
         if let Placement::InCluster { image } = &self.placement {
@@ -59,15 +58,8 @@ impl Installation {
         all
     }
 
-    pub fn manifest(&self, kind: Kind, name: &str, mut object: Value) -> Manifest {
-        object["apiVersion"] = json!(kind.api_version());
-        object["kind"] = json!(kind.name);
-        object["metadata"]["name"] = json!(name);
-        object["metadata"]["labels"][MANAGED_BY.0] = json!(MANAGED_BY.1);
-        if kind.namespaced {
-            object["metadata"]["namespace"] = json!(self.namespace);
-        }
-        Manifest { kind, object }
+    pub fn manifest(&self, kind: Kind, name: &str, object: Value) -> Manifest {
+        Manifest::new(kind, &self.namespace, name, object).labelled(MANAGED_BY.0, MANAGED_BY.1)
     }
 
     fn provider_role(&self, provider: &Description) -> [Manifest; 2] {
@@ -89,18 +81,21 @@ impl Installation {
     }
 
     fn role(&self, name: &str, rules: Vec<Value>, namespaced: bool) -> [Manifest; 2] {
-        let [role, binding] = if namespaced {
-            [Kind::new(RBAC, "v1", "Role", "roles"), Kind::new(RBAC, "v1", "RoleBinding", "rolebindings")]
-        } else {
-            [
-                Kind::new(RBAC, "v1", "ClusterRole", "clusterroles"),
-                Kind::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings"),
-            ]
-            .map(Kind::cluster_scoped)
-        };
+        self.role_for(&self.namespace, NAME, name, rules, namespaced)
+    }
+
+    fn role_for(
+        &self,
+        namespace: &str,
+        account: &str,
+        name: &str,
+        rules: Vec<Value>,
+        namespaced: bool,
+    ) -> [Manifest; 2] {
+        let [role, binding] = if namespaced { [ROLE, ROLE_BINDING] } else { [CLUSTER_ROLE, CLUSTER_ROLE_BINDING] };
         let bound = json!({
-            "roleRef": { "apiGroup": RBAC, "kind": role.name, "name": name },
-            "subjects": [{ "kind": "ServiceAccount", "name": NAME, "namespace": self.namespace }],
+            "roleRef": { "apiGroup": role.group, "kind": role.name, "name": name },
+            "subjects": [{ "kind": "ServiceAccount", "name": account, "namespace": namespace }],
         });
         [self.manifest(role, name, json!({ "rules": rules })), self.manifest(binding, name, bound)]
     }
@@ -148,7 +143,7 @@ impl Installation {
     fn service(&self) -> Manifest {
         let spec =
             json!({ "selector": pod_labels(), "ports": [{ "name": "https", "port": 443, "targetPort": "webhooks" }] });
-        self.manifest(Kind::new("", "v1", "Service", "services"), WEBHOOK_SERVICE, json!({ "spec": spec }))
+        self.manifest(Service::KIND, WEBHOOK_SERVICE, json!({ "spec": spec }))
     }
 
     fn deployment(&self, image: &str) -> Manifest {

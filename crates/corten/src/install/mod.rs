@@ -7,17 +7,23 @@ use std::{io::Write, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use corten_api::{
     Key, Resource,
-    core::{CRD, Secret},
-    crd::MANAGED_BY,
+    core::{CRD, Crd, Secret},
+    crd::{Definition, MANAGED_BY},
+    loose::{Any, Manifest},
+    steward::DataStore,
 };
 use corten_controller::{DEFAULT_NAMESPACE, Kube, Leadership, duration};
-use manifests::{DEPLOYMENT, Installation, Manifest, NAME, Placement};
+use corten_tenants::managed_etcd;
+use manifests::{DEPLOYMENT, Installation, NAME, Placement};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use crate::{connection::Connection, provider::Choice};
+use crate::{
+    connection::Connection,
+    provider::{Choice, Provider},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "If MAAS_ENDPOINT and MAAS_API_KEY are set, they are stored as the default MAAS credentials. \
@@ -34,6 +40,18 @@ pub struct Install {
     /// The manager's own namespace
     #[arg(long, default_value = DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
     system_namespace: String,
+    /// Also install a three-member etcd for hosted control planes, as the DataStore `default`
+    #[arg(long)]
+    datastore: bool,
+    /// That etcd's image
+    #[arg(long, value_name = "REF", default_value = managed_etcd::DEFAULT_IMAGE, requires = "datastore")]
+    datastore_image: String,
+    /// The size of each of its volumes
+    #[arg(long, value_name = "QUANTITY", default_value = "20Gi", requires = "datastore")]
+    datastore_size: String,
+    /// The StorageClass of its volumes [default: the cluster's default]
+    #[arg(long, value_name = "NAME", requires = "datastore")]
+    datastore_storage_class: Option<String>,
     /// Write the YAML to standard output instead; needs no cluster
     #[arg(long)]
     print: bool,
@@ -60,6 +78,19 @@ impl Install {
         let installation =
             Installation { namespace: self.system_namespace, providers: self.choice.descriptions(), placement };
         let mut manifests = installation.manifests();
+        if self.datastore {
+            ensure!(self.choice.providers().contains(&Provider::Tenants), "--datastore needs the provider `tenants`");
+            let (namespace, storage_class) = (&installation.namespace, self.datastore_storage_class.as_deref());
+            let options = managed_etcd::Options {
+                namespace,
+                image: &self.datastore_image,
+                size: &self.datastore_size,
+                storage_class,
+            };
+            manifests.extend(
+                managed_etcd::manifests(&options).into_iter().map(|it| it.labelled(MANAGED_BY.0, MANAGED_BY.1)),
+            );
+        }
         if self.print {
             return print(&manifests);
         }
@@ -67,7 +98,15 @@ impl Install {
         manifests.splice(1..1, secrets_from_environment(&installation)?);
 
         let kube = Kube::new(self.connection.config().await?, Leadership::uncontested())?;
-        refuse_foreign_crds(&kube, &manifests).await?;
+        refuse_foreign_crds(&kube, &installation).await?;
+        if self.datastore
+            && let Some(present) = kube.get::<Any>(DataStore::KIND, &Key::new("", "default")).await?
+        {
+            ensure!(
+                present.metadata.label(MANAGED_BY.0) == Some(MANAGED_BY.1),
+                "there is already a DataStore `default`; leave --datastore out"
+            );
+        }
         let deployment = Key::new(&installation.namespace, NAME);
         if matches!(installation.placement, Placement::Outside { .. })
             && kube.get::<IgnoredAny>(DEPLOYMENT, &deployment).await?.is_some()
@@ -77,13 +116,16 @@ impl Install {
                 deployment.namespace()
             );
         }
-        for manifest in &manifests {
-            let applied = kube.apply::<IgnoredAny>(manifest.kind, &manifest.key(), &manifest.object).await;
-            applied.with_context(|| format!("cannot apply {manifest}"))?;
-            eprintln!("applied {manifest}");
-        }
         let deadline = Instant::now() + self.timeout;
-        for manifest in manifests.iter().filter(|manifest| [CRD, DEPLOYMENT].contains(&manifest.kind)) {
+        for manifest in &manifests {
+            kube.apply::<IgnoredAny>(manifest).await.with_context(|| format!("cannot apply {manifest}"))?;
+            eprintln!("applied {manifest}");
+            // Later manifests may be of this kind.
+            if manifest.kind == CRD {
+                wait_for(&kube, manifest, deadline).await?;
+            }
+        }
+        for manifest in manifests.iter().filter(|manifest| manifest.kind == DEPLOYMENT) {
             wait_for(&kube, manifest, deadline).await?;
         }
         match installation.placement {
@@ -93,19 +135,6 @@ impl Install {
             }
         }
         Ok(())
-    }
-}
-
-impl Manifest {
-    fn key(&self) -> Key {
-        let field = |name: &str| self.object["metadata"][name].as_str().unwrap_or_default();
-        Key::new(field("namespace"), field("name"))
-    }
-}
-
-impl std::fmt::Display for Manifest {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} {}", self.kind.name, self.key())
     }
 }
 
@@ -133,15 +162,19 @@ fn secrets_from_environment(installation: &Installation) -> Result<Vec<Manifest>
     Ok(secrets)
 }
 
-/// Another provider's controller may be running on those kinds, and two must never manage the same servers.
-async fn refuse_foreign_crds(kube: &Kube, manifests: &[Manifest]) -> Result<()> {
+/// The CRDs of these kinds that exist, and that corten did not install.
+pub async fn foreign_crds(kube: &Kube, definitions: impl IntoIterator<Item = &Definition>) -> Result<Vec<String>> {
     let mut foreign = Vec::new();
-    for manifest in manifests.iter().filter(|manifest| manifest.kind == CRD) {
-        let present = kube.get::<Value>(CRD, &manifest.key()).await.context("cannot read the cluster's CRDs")?;
-        if present.is_some_and(|crd| crd["metadata"]["labels"][MANAGED_BY.0] != MANAGED_BY.1) {
-            foreign.push(manifest.key().to_string());
-        }
+    for name in definitions.into_iter().map(|definition| definition.kind.crd_name()) {
+        let present = kube.get::<Crd>(CRD, &Key::new("", &name)).await.context("cannot read the cluster's CRDs")?;
+        foreign.extend(present.filter(|crd| crd.metadata.label(MANAGED_BY.0) != Some(MANAGED_BY.1)).map(|_| name));
     }
+    Ok(foreign)
+}
+
+/// Another provider's controller may be running on those kinds, and two must never manage the same servers.
+async fn refuse_foreign_crds(kube: &Kube, installation: &Installation) -> Result<()> {
+    let foreign = foreign_crds(kube, installation.providers.iter().flat_map(|provider| &provider.definitions)).await?;
     ensure!(
         foreign.is_empty(),
         "nothing was installed, because these CRDs belong to another provider:\n  {}\n\
@@ -168,7 +201,7 @@ async fn wait_for(kube: &Kube, manifest: &Manifest, deadline: Instant) -> Result
             );
             bail!("{manifest} is not ready{}", if is_deployment { &hint } else { "" });
         }
-        sleep(Duration::from_millis(if is_deployment { 500 } else { 50 })).await;
+        sleep(Duration::from_millis(if is_deployment { 500 } else { 10 })).await;
     }
 }
 

@@ -68,26 +68,39 @@ impl<S: Spec> Claims<S> {
         metadata.labels = metadata.labels.iter().chain(request.labels.iter().copied()).collect();
         metadata.annotations = request.annotations.iter().copied().collect();
 
-        let owned = self.owned(request.owner, waker).into_iter().find(|claim| request.names.contains(&claim.metadata.name));
+        let owned =
+            self.owned(request.owner, waker).into_iter().find(|claim| request.names.contains(&claim.metadata.name));
         let is_owned = owned.is_some();
         let Some(claim) = owned.or_else(|| self.cache.get(&owner.sibling(name), waker)) else {
-            return self.cache.create(&Object { metadata, spec, ..Object::default() }).await.map_err(|error| match error.is_not_found() {
-                true => Wait::outage("IPAMNotInstalled", format!("The cluster has no kind {}; install an IPAM provider, such as corten's `ipam`", S::KIND.name)),
-                false => error.into(),
-            });
+            return self.cache.create(&Object { metadata, spec, ..Object::default() }).await.map_err(
+                |error| match error.is_not_found() {
+                    true => Wait::outage(
+                        "IPAMNotInstalled",
+                        format!(
+                            "The cluster has no kind {}; install an IPAM provider, such as corten's `ipam`",
+                            S::KIND.name
+                        ),
+                    ),
+                    false => error.into(),
+                },
+            );
         };
         let seen = &claim.metadata;
         if seen.is_deleting() || !(is_owned || seen.owner_references.is_empty()) {
             if is_owned {
                 self.cache.discard(seen, &[FINALIZER]).await?;
             }
-            return Err(Wait::on("WaitingForAddress", format!("Waiting for an earlier {} {} to go", S::KIND.name, seen.name)));
+            return Err(Wait::on(
+                "WaitingForAddress",
+                format!("Waiting for an earlier {} {} to go", S::KIND.name, seen.name),
+            ));
         }
         if seen.owner_references.iter().any(|it| it.uid == owner.uid) {
             return Ok(claim);
         }
         // It was made beforehand, or restored, or is an old copy of a namesake's claim. This write fails for the last.
-        let finalizers: Vec<_> = seen.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER).chain([FINALIZER]).collect();
+        let finalizers: Vec<_> =
+            seen.finalizers.iter().map(String::as_str).filter(|it| *it != FINALIZER).chain([FINALIZER]).collect();
         let Meta { owner_references, labels, annotations, .. } = metadata;
         let adoption = json!({ "ownerReferences": owner_references, "finalizers": finalizers, "labels": labels, "annotations": annotations });
         Ok(self.cache.patch(seen, Patch::Merge(json!({ "metadata": adoption }))).await?)

@@ -10,8 +10,9 @@ use corten_api::{
     metal3::{
         Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataClaimStatus, Metal3DataSpec, Metal3DataStatus,
         Metal3DataTemplate, Metal3Machine,
-        render::{Inputs, Need, render, to_yaml},
+        render::{Inputs, Need, render},
     },
+    to_yaml,
 };
 use corten_controller::{Cache, Holding, Index, Kube, Ledger, Patch, Reservation, Wait, Waker, Wiring};
 use serde::de::IgnoredAny;
@@ -200,11 +201,14 @@ impl Data {
             Err(error) if error.is_conflict() => {}
             created => return Ok(created.map(drop)?),
         }
-        // One that an earlier Data left for the garbage collector holds addresses that are no longer ours.
+        // One that was rendered for another host, or by an earlier Data, is wrong. One of the user's own stays.
         let present = self.kube.get::<Secret>(Secret::KIND, &secret.metadata.key()).await?;
         match present {
             Some(present)
-                if present.metadata.owner(&Metal3Data::KIND).is_none_or(|owner| owner.uid == data.metadata.uid) =>
+                if present
+                    .metadata
+                    .owner(&Metal3Data::KIND)
+                    .is_none_or(|owner| owner.uid == data.metadata.uid && present.data == secret.data) =>
             {
                 Ok(())
             }

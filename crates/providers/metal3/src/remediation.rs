@@ -7,11 +7,12 @@ use corten_api::{
     Key, Kind, Meta,
     capi::{Cluster, Machine},
     core::Taint,
+    loose::POD,
     metal3::{Host, Metal3Machine, Metal3Remediation, Metal3RemediationSpec, UNHEALTHY},
     non_empty,
 };
 use corten_contract::{Workload, Workloads, machine::owner};
-use corten_controller::{Cache, Kube, Pass, Patch, Reconciler, Wait, Waker, Wiring};
+use corten_controller::{Cache, Kube, Pass, Patch, Reconciler, Selection, Wait, Waker, Wiring};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -20,7 +21,6 @@ use crate::hosts::{Edit, Hosts};
 
 const HOLD_OFF: &str = "reboot.metal3.io/metal3-remediation-";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-const POD: Kind = Kind::new("", "v1", "Pod", "pods");
 const ATTACHMENT: Kind = Kind::new("storage.k8s.io", "v1", "VolumeAttachment", "volumeattachments");
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -273,8 +273,9 @@ impl Remediations {
 }
 
 async fn is_occupied(workload: &Workload, node: &str) -> Result<bool, corten_controller::Error> {
-    let pods: Vec<Value> = workload.kube.list(POD, &format!("spec.nodeName={node}")).await?;
-    let attachments: Vec<Value> = workload.kube.list(ATTACHMENT, "").await?;
+    let pods: Vec<Value> =
+        workload.kube.list(POD, &Selection { fields: format!("spec.nodeName={node}"), ..Selection::default() }).await?;
+    let attachments: Vec<Value> = workload.kube.list(ATTACHMENT, &Selection::default()).await?;
     Ok(pods.iter().any(|pod| pod["metadata"]["deletionTimestamp"].is_string())
         || attachments.iter().any(|it| it["spec"]["nodeName"] == node))
 }

@@ -70,12 +70,6 @@ pub fn render(inputs: &Inputs) -> Result<Rendered, String> {
     Ok(Rendered { needs, meta_data, network_data })
 }
 
-/// Every string is quoted, or a YAML 1.1 reader would take a MAC address of digits for a number.
-pub fn to_yaml(data: &Value) -> String {
-    let options = serde_saphyr::ser_options! { quote_all: true, compact_list_indent: true };
-    serde_saphyr::to_string_with_options(data, options).unwrap_or_else(|_| data.to_string())
-}
-
 struct Renderer<'a> {
     inputs: &'a Inputs<'a>,
     needs: Vec<Need>,
@@ -119,7 +113,7 @@ impl<'a> Renderer<'a> {
             // A dual-stack NIC is listed twice.
             let names: std::collections::BTreeSet<_> = nics.iter().map(|nic| nic.name.as_str()).collect();
             format!(
-                "NIC name not found {name}: host {host} has {}. Name one of those in the data template",
+                "NIC name not found {name}: host {host} has {}. Replace the data template with one that names one of those",
                 Vec::from_iter(names).join(", ")
             )
         })

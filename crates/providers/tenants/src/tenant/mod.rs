@@ -1,0 +1,259 @@
+//! TenantControlPlane: storage, an address, certificates, pods, and then what a worker needs inside.
+
+mod certificates;
+mod inside;
+pub mod removal;
+mod status;
+
+use std::{net::IpAddr, sync::Arc};
+
+use corten_api::{
+    Resource,
+    admission::{Findings, Rules},
+    loose::{ConfigMap, Deployment, DisruptionBudget, Manifest, Service},
+    non_empty,
+    steward::{ServiceType, TenantControlPlane, TenantControlPlaneSpec, Version},
+};
+use corten_controller::{Cache, Leadership, Pass, Reconciler, Wait, Waker, Wiring};
+use serde::Serialize;
+
+use crate::{
+    Settings,
+    issuer::Issuer,
+    record::{ANNOTATION, Record},
+    render::{PROJECT, Tenant, workload},
+    storage::{Store, Stores, Tenure},
+};
+
+pub const PAUSED: &str = "steward.butlerlabs.dev/paused";
+const FULLY_SUPPORTED: &str = "FullySupported";
+const UPGRADE_ALLOWED: &str = "UpgradeAllowed";
+
+type TenantPass = Pass<TenantControlPlaneSpec>;
+
+pub struct Tenants {
+    settings: Settings,
+    stores: Arc<Stores>,
+    issuer: Arc<Issuer>,
+    leadership: Leadership,
+    deployments: Cache<Deployment>,
+    services: Cache<Service>,
+    budgets: Cache<DisruptionBudget>,
+    config_maps: Cache<ConfigMap>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// The connection through which the tenant's share of the datastore was last found in order.
+    checked_store: Option<Arc<Store>>,
+    inside: inside::Memory,
+}
+
+impl Reconciler for Tenants {
+    type Spec = TenantControlPlaneSpec;
+    type Memory = Memory;
+
+    const FINALIZERS: &'static [&'static str] =
+        &["finalizer.steward.butlerlabs.dev", "finalizer.steward.butlerlabs.dev/soot"];
+
+    async fn reconcile(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(), Wait> {
+        let (object, mut findings) = (pass.object.clone(), Findings::default());
+        TenantControlPlaneSpec::check(&object, &mut findings);
+        findings.errors.first().map_or(Ok(()), |problem| Err(invalid(problem)))?;
+        let network = object.spec.network_profile.parse().map_err(|why| invalid(&why))?;
+        let tenant = Tenant { object: &object, network: &network };
+
+        let (mut record, store) = self.storage(pass, memory).await?;
+        report_unsupported(pass, &record);
+        let service = self.ensure(&self.services, workload::service(tenant), &pass.waker).await?;
+        status::show_service(pass, &service);
+        let address = address(tenant, &service)?;
+        pass.status.control_plane_endpoint = Some(tenant.endpoint(address));
+
+        let issued = self.certificates(pass, tenant, &record, &store, address).await?;
+        let version = self.version(pass, &record, &issued).await?;
+        (record.ca, record.target) = (Some(issued.fingerprint.clone()), Some(version.to_string()));
+        pass.annotate(ANNOTATION, Some(&record.text())).await?;
+
+        if let Some(egress) = workload::egress_configuration(tenant) {
+            self.ensure(&self.config_maps, egress, &pass.waker).await?;
+        }
+        self.ensure(&self.budgets, workload::disruption_budget(tenant), &pass.waker).await?;
+        let runtime = workload::Runtime {
+            version: &version,
+            address,
+            etcd_endpoints: &store.endpoints,
+            schema: &record.schema,
+            secrets: &issued.mounted,
+        };
+        let deployment = self.ensure(&self.deployments, workload::deployment(tenant, &runtime), &pass.waker).await?;
+        let rollout = status::Rollout::of(&deployment);
+        if rollout.is_complete() {
+            record.running.clone_from(&record.target);
+            pass.annotate(ANNOTATION, Some(&record.text())).await?;
+        }
+        status::show_rollout(pass, &deployment, &rollout, &record);
+        rollout.serving(tenant)?;
+
+        // Nodes may not run ahead of the oldest API server.
+        let oldest = record.running.and_then(|running| running.parse().ok()).unwrap_or(version);
+        self.furnish(pass, &mut memory.inside, tenant, &oldest, address, &issued).await
+    }
+
+    async fn clean_up(&self, pass: &mut TenantPass, _: &mut Memory) -> Result<(), Wait> {
+        self.remove(pass).await
+    }
+
+    fn ignores(&self, tenant: &TenantControlPlane) -> bool {
+        tenant.metadata.annotation(PAUSED).is_some()
+    }
+}
+
+impl Tenants {
+    pub fn new(wiring: &mut Wiring, stores: Arc<Stores>, issuer: Arc<Issuer>, settings: Settings) -> Self {
+        let ours = format!("{}={}", PROJECT.0, PROJECT.1);
+        Self {
+            deployments: wiring.labelled_cache(&ours),
+            services: wiring.labelled_cache(&ours),
+            budgets: wiring.labelled_cache(&ours),
+            config_maps: wiring.labelled_cache(&ours),
+            leadership: wiring.manager.leadership.clone(),
+            settings,
+            stores,
+            issuer,
+        }
+    }
+
+    /// The API server's verdict is the check of every Pod type that our schemas leave open.
+    async fn ensure<K: Resource + Serialize>(
+        &self,
+        cache: &Cache<K>,
+        manifest: Manifest,
+        waker: &Waker,
+    ) -> Result<Arc<K>, Wait> {
+        let name = manifest.to_string();
+        if cache.peek(&manifest.key()).is_none()
+            && let Some(other) = self.issuer.kube.get::<corten_api::loose::Any>(manifest.kind, &manifest.key()).await?
+            && other.metadata.label(PROJECT.0).is_none()
+        {
+            return Err(Wait::outage(
+                "NameTaken",
+                format!("{name} exists and is not this tenant's; delete it, or choose another name"),
+            ));
+        }
+        cache.ensure(manifest, waker).await.map_err(|error| {
+            if error.is_invalid() { invalid(&format!("{name} is refused: {error}")) } else { error.into() }
+        })
+    }
+
+    /// Makes sure that the datastore holds this tenant's data, or has a place for it if it has none yet.
+    async fn storage(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(Record, Arc<Store>), Wait> {
+        let (object, key) = (pass.object.clone(), pass.object.metadata.key());
+        let wanted = Record::new(&object, &self.settings.datastore);
+        let stored = Record::read(&object.metadata)?;
+        // Until it has a place, a tenant follows its spec, so that a wrong name or a clash can be corrected.
+        let record = match stored {
+            Some(stored) if stored.ca.is_some() || memory.checked_store.is_some() => stored,
+            Some(stored) => Record { id: stored.id, ..wanted },
+            None => wanted,
+        };
+        let store = self.stores.get(&record.data_store, &pass.waker).await?;
+        let is_running = self.deployments.peek(&key).is_some_and(|it| it.0.rest["spec"]["replicas"] != 0);
+        let is_starting =
+            record.ca.is_some() && !is_running && object.spec.control_plane.deployment.replicas != Some(0);
+        if !is_starting && memory.checked_store.as_ref().is_some_and(|checked| Arc::ptr_eq(checked, &store)) {
+            return Ok((record, store));
+        }
+
+        store.check_authentication().await?;
+        pass.annotate(ANNOTATION, Some(&record.text())).await?;
+        pass.hold().await?;
+        if record.ca.is_some() && store.tenure(&record, &key).await? != Tenure::Ours {
+            memory.checked_store = None;
+            return Err(self.data_lost(pass, &record).await);
+        }
+        if !self.leadership.holds() {
+            return Err(corten_controller::Error::NotLeader.into());
+        }
+        let made_by_steward =
+            object.status.storage["setup"]["schema"] == record.schema.as_str() && record.running.is_some();
+        store.claim(&record, &key, made_by_steward).await.inspect_err(|wait| pass.retry_later(wait))?;
+        memory.checked_store = Some(store.clone());
+        Ok((record, store))
+    }
+
+    /// Scaling to zero is still obeyed, since a restore needs the pods gone.
+    async fn data_lost(&self, pass: &mut TenantPass, record: &Record) -> Wait {
+        if pass.object.spec.control_plane.deployment.replicas == Some(0)
+            && let Err(wait) = self.stop_pods(pass).await
+        {
+            return wait;
+        }
+        let cure = "Point the DataStore at the etcd that has it, or use `corten tenants restore`";
+        let wait = Wait::fault(
+            "DataMissing",
+            format!("DataStore {} does not hold this tenant's data, so it is not started. {cure}", record.data_store),
+        );
+        pass.retry_later(&wait);
+        wait
+    }
+
+    /// The version to run: the one asked for, unless that would be too long a step.
+    async fn version(
+        &self,
+        pass: &mut TenantPass,
+        record: &Record,
+        issued: &certificates::Issued,
+    ) -> Result<Version, Wait> {
+        let wanted: Version = pass.object.spec.kubernetes.version.parse().map_err(|why| invalid(&why))?;
+        let [running, target] =
+            [&record.running, &record.target].map(|text| text.as_ref().and_then(|text| text.parse::<Version>().ok()));
+        let target = target.or(running.clone()).unwrap_or(wanted.clone());
+        let mut allowed = wanted.may_follow(running.as_ref(), &target).map_err(|why| Wait::fault("VersionSkew", why));
+        if allowed.is_ok()
+            && running.is_some()
+            && wanted.minor > target.minor
+            && pass.status.conditions.is_true(corten_api::condition::READY)
+        {
+            allowed = self.check_kubelets(issued, &wanted).await.inspect_err(|wait| pass.retry_later(wait));
+        }
+        let shown = allowed
+            .as_ref()
+            .copied()
+            .map_err(|wait| Wait::fault(wait.reason, format!("{}. The control plane stays at {target}", wait.message)));
+        pass.condition(UPGRADE_ALLOWED, shown.as_ref().copied());
+        Ok(if allowed.is_ok() { wanted } else { target })
+    }
+}
+
+fn invalid(problem: &dyn std::fmt::Display) -> Wait {
+    Wait::fault("InvalidConfiguration", format!("{problem}. Correct the spec"))
+}
+
+fn report_unsupported(pass: &mut TenantPass, record: &Record) {
+    let spec = &pass.object.spec;
+    let mut ignored = spec.unsupported();
+    let differs = |wanted, actual: &str| non_empty(wanted).is_some_and(|wanted| wanted != actual);
+    if differs(&spec.data_store, &record.data_store)
+        || differs(&spec.data_store_schema, &record.schema)
+        || differs(&spec.data_store_username, &record.user)
+    {
+        ignored.push("a change of datastore (back the tenant up and restore it instead)");
+    }
+    let wait = Wait::on(
+        "UnsupportedField",
+        format!("corten does not support {}, and runs the tenant without", ignored.join(", ")),
+    );
+    pass.condition(FULLY_SUPPORTED, if ignored.is_empty() { Ok(()) } else { Err(&wait) });
+}
+
+fn address(tenant: Tenant, service: &Service) -> Result<IpAddr, Wait> {
+    let (service, balanced) =
+        (&service.0.rest, tenant.object.spec.control_plane.service.service_type == ServiceType::LoadBalancer);
+    let given = &service["status"]["loadBalancer"]["ingress"][0];
+    let own = if balanced { &given["ip"] } else { &service["spec"]["clusterIP"] };
+    tenant.network.address.or_else(|| own.as_str()?.parse().ok()).ok_or_else(|| match given["hostname"].as_str() {
+        Some(name) => Wait::fault("NoAddress", format!("The load balancer has only the name {name}, and an API server must announce an IP address; set the address in the spec")),
+        None => Wait::on("WaitingForAddress", format!("Service {} has no address yet. With no load balancer in this cluster, use NodePort and set the address", tenant.name())),
+    })
+}

@@ -1,0 +1,88 @@
+//! Deleting a tenant: its pods stop, and only then are its keys erased.
+
+use std::time::Duration;
+
+use corten_api::{
+    Key, Resource,
+    core::Secret,
+    loose::{Any, POD},
+    steward::KEEP_DATA,
+};
+use corten_controller::{Error, Kube, Patch, Selection, Wait};
+
+use super::{TenantPass, Tenants};
+use crate::{record::Record, render::NAME};
+
+const STEWARDS_SECRET_FINALIZER: &str = "finalizer.steward.butlerlabs.dev/datastore-secret";
+
+pub async fn has_pods(kube: &Kube, tenant: &Key) -> Result<bool, Error> {
+    let selection = Selection {
+        namespace: tenant.namespace().into(),
+        labels: format!("{NAME}={}", tenant.name()),
+        ..Selection::default()
+    };
+    Ok(!kube.list::<Any>(POD, &selection).await?.is_empty())
+}
+
+impl Tenants {
+    pub(super) async fn remove(&self, pass: &mut TenantPass) -> Result<(), Wait> {
+        let meta = pass.object.metadata.clone();
+        self.stop_pods(pass).await?;
+        match Record::read(&meta) {
+            _ if meta.annotation(KEEP_DATA).is_some_and(|keep| keep != "false") => {
+                pass.event("DataKept", "The tenant's keys stay in the datastore")
+            }
+            Ok(None) => {}
+            Ok(Some(record)) => {
+                let erase = async {
+                    self.stores
+                        .get(&record.data_store, &pass.waker)
+                        .await?
+                        .erase(&record, &meta.key(), &self.leadership)
+                        .await
+                };
+                erase.await.map_err(|wait| leave_behind(&wait))?;
+            }
+            Err(wait) => return Err(leave_behind(&wait)),
+        }
+
+        let config = self
+            .issuer
+            .secrets
+            .get_once(&meta.sibling(&format!("{}-datastore-config", meta.name)), &pass.waker)
+            .await?;
+        if let Some((seen, patch)) = config
+            .as_ref()
+            .and_then(|it| Some((&it.metadata, Patch::without_finalizers(&it.metadata, &[STEWARDS_SECRET_FINALIZER])?)))
+        {
+            self.issuer.kube.patch::<Any>(Secret::KIND, seen, patch).await?;
+        }
+        Ok(())
+    }
+
+    /// Succeeds once no pod is left.
+    pub(super) async fn stop_pods(&self, pass: &mut TenantPass) -> Result<(), Wait> {
+        let key = pass.object.metadata.key();
+        if let Some(deployment) = self.deployments.get(&key, &pass.waker) {
+            self.deployments.discard(deployment.meta(), &[]).await?;
+        }
+        if has_pods(&self.issuer.kube, &key).await? {
+            pass.wake_in(Duration::from_secs(1));
+            return Err(Wait::on(
+                "StoppingPods",
+                "Waiting for the control plane's pods to stop; if their node is dead, delete them by force",
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn leave_behind(wait: &Wait) -> Wait {
+    Wait::outage(
+        wait.reason,
+        format!(
+            "The tenant's data cannot be erased. {}. To leave it behind, annotate this object {KEEP_DATA}=true",
+            wait.message
+        ),
+    )
+}
