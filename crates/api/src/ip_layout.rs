@@ -62,11 +62,9 @@ impl Layout {
         for (claim, text) in &spec.pre_allocations {
             let problem = |why: String| format!("spec.preAllocations.{claim}: {why}");
             let address = parse(text).map_err(problem)?;
-            if layout.range_of(address).is_none() {
-                return Err(problem(format!("{address} is not a usable address of any range")));
-            }
-            if layout.ranges.iter().any(|range| range.gateway == Some(address)) {
-                return Err(problem(format!("{address} is a gateway")));
+            // Even a gateway or a broadcast address: with other allocators, that is the way to keep one back.
+            if !layout.ranges.iter().any(|range| range.span.contains(&number(address))) {
+                return Err(problem(format!("{address} is not in any range")));
             }
             if let Some(other) = claims.insert(address, claim) {
                 return Err(problem(format!("{address} is also kept for {other}")));
@@ -228,8 +226,7 @@ mod tests {
             (json!({ "pools": [{ "start": "10.0.1.1", "subnet": "10.0.0.0/24" }] }), "outside its subnet"),
             (json!({ "prefix": 64, "pools": range }), "prefix 64 does not fit"),
             (json!({ "prefix": 30, "pools": [{ "subnet": "10.0.0.0/8" }] }), "spans more than"),
-            (json!({ "pools": range, "preAllocations": { "a": "10.0.0.255" } }), "not a usable address"),
-            (json!({ "pools": range, "preAllocations": { "a": "10.0.0.1" } }), "gateway"),
+            (json!({ "pools": range, "preAllocations": { "a": "10.0.1.5" } }), "not in any range"),
             (json!({ "pools": range, "preAllocations": { "a": "10.0.0.2", "b": "10.0.0.2" } }), "also kept for a"),
         ] {
             let problem = layout(spec).unwrap_err();

@@ -98,6 +98,11 @@ impl Host {
         self.spec.image.as_ref().is_some_and(|image| !image.url.is_empty()) || self.spec.custom_deploy.is_some()
     }
 
+    /// A moved or restored host is like this for a while, whatever it is running.
+    pub fn awaits_status(&self) -> bool {
+        matches!(self.state(), "" | "registering")
+    }
+
     /// Whether nothing that a consumer installed can still be running.
     pub fn is_vacant(&self) -> bool {
         match self.state() {

@@ -20,6 +20,8 @@ pub const RECORD: &str = "corten/address";
 pub enum Holder {
     /// A gateway or a DNS server.
     Infrastructure,
+    /// A Cluster's API endpoint, which goes only to a claim that asks for it.
+    Endpoint,
     /// Kept for the claim of this name.
     Preallocated(Box<str>),
     Recorded(Claimant),
@@ -111,10 +113,15 @@ impl Book {
             let infrastructure = layout.infrastructure.into_iter().map(|ip| (ip, Holder::Infrastructure));
             kept.chain(infrastructure).map(|(ip, holder)| holding(&pool.metadata, ip, holder)).collect()
         });
+        let clusters = wiring.optional_cache::<Cluster>();
+        ledger.track(&clusters, |cluster| {
+            let endpoint = cluster.spec.control_plane_endpoint.host.parse();
+            Vec::from_iter(endpoint.map(|ip| holding(&cluster.metadata, ip, Holder::Endpoint)))
+        });
         Self {
             metal3: Shelf::new(wiring.cache(), wiring.cache(), &ledger),
             capi: Shelf::new(wiring.optional_cache(), wiring.optional_cache(), &ledger),
-            clusters: wiring.optional_cache(),
+            clusters,
             ledger,
             pools,
             layouts: Mutex::default(),

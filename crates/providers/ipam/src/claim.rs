@@ -138,6 +138,10 @@ impl<F: Flavour> Claims<F> {
             Some(ip) => pass.assure_current().await.map(|()| ip)?,
             None => self.record(pass, memory, &pool, &layout).await?,
         };
+        if let Some(why) = self.obstacle(pass, &layout, ip).filter(|_| !memory.chosen_here) {
+            let cure = format!("If nothing uses it, remove the annotation {RECORD} to get another");
+            return Err(Wait::fault("AllocationFailed", format!("The claim's recorded address {ip} {why}. {cure}")));
+        }
         // A record that was here before us may be of an address in use, so it yields only to an IPAddress.
         let outranked = self.has_rival(pass, ip, |rival| matches!(rival, Holder::Given(..)) || memory.chosen_here);
         let Some(range) = layout.range_of(ip).filter(|_| !outranked) else {
@@ -277,6 +281,27 @@ impl<F: Flavour> Claims<F> {
         Ok(written.map(|()| ip)?)
     }
 
+    /// Why this claim may not have an address that it names.
+    fn obstacle(&self, pass: &Pass<F::Claim>, layout: &Layout, ip: IpAddr) -> Option<String> {
+        let claim = &pass.object.metadata;
+        // A DNS server may well be one of the machines.
+        let is_kept_for_it = layout.preallocated.get(&claim.name) == Some(&ip)
+            && layout.ranges.iter().all(|range| range.gateway != Some(ip));
+        let why = |holder: &Holder| match holder {
+            Holder::Infrastructure if !is_kept_for_it => Some("is a gateway or DNS server".into()),
+            Holder::Preallocated(name) if **name != *claim.name => Some(format!("is kept for the claim {name}")),
+            Holder::Recorded(other) | Holder::Given(other, _) if recorded(claim).is_none() => {
+                Some(format!("is in use by {other}"))
+            }
+            _ => None,
+        };
+        self.book
+            .ledger
+            .holders(&namespace(claim), number(ip), &pass.waker, |holder| why(holder).is_some())
+            .first()
+            .and_then(why)
+    }
+
     fn choose(&self, pass: &Pass<F::Claim>, pool: &IPPool, layout: &Layout) -> Result<Reservation<Holder>, Wait> {
         let (claim, ledger, failed) =
             (&pass.object.metadata, &self.book.ledger, |message: String| Wait::fault("AllocationFailed", message));
@@ -296,19 +321,9 @@ impl<F: Flavour> Claims<F> {
             (asked, kept) => asked.or(kept),
         };
         if let Some(ip) = fixed {
-            let in_the_way = |holder: &Holder| match holder {
-                Holder::Infrastructure => preallocated.is_none(),
-                Holder::Preallocated(name) => **name != *claim.name,
-                Holder::Recorded(_) | Holder::Given(..) => true,
-            };
-            let obstacle = match ledger.holders(&scope, number(ip), &pass.waker, in_the_way).first() {
-                _ if layout.range_of(ip).is_none() => {
-                    Some(format!("is not a usable address of IPPool {}", pool.metadata.name))
-                }
-                Some(Holder::Infrastructure) => Some("is a gateway or DNS server".into()),
-                Some(Holder::Preallocated(name)) => Some(format!("is kept for the claim {name}")),
-                Some(Holder::Recorded(other) | Holder::Given(other, _)) => Some(format!("is in use by {other}")),
-                None => None,
+            let obstacle = match layout.range_of(ip) {
+                Some(_) => self.obstacle(pass, layout, ip),
+                None => Some(format!("is not a usable address of IPPool {}", pool.metadata.name)),
             };
             obstacle.map_or(Ok(()), |why| {
                 Err(failed(format!("Requested IP not available: {ip} {why}. Free it, or ask for another")))

@@ -61,6 +61,7 @@ pub fn defect(host: &Host) -> Option<&'static str> {
         (meta.is_deleting(), "being deleted"),
         (!host.status.error_message.is_empty(), "in error"),
         (meta.annotation(HOST_PAUSED).is_some(), "paused"),
+        (meta.annotation("baremetalhost.metal3.io/detached").is_some(), "detached"),
         (UNHEALTHY.iter().any(|name| meta.annotation(name).is_some()), "marked unhealthy"),
         (host.spec.consumer_ref.is_none() && host.spec.online && host.has_image(), "given an image by hand"),
     ]

@@ -4,17 +4,18 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use corten_api::{
-    Key, Object, Spec,
+    Key, Object, Spec, capi,
     condition::Conditioned,
     ipam::{CapiClaimSpec, IPClaimSpec},
     metal3::{Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataSpec, Metal3Machine},
 };
 use corten_controller::{Cache, Pass, Reconciler, Wait, Waker, Wiring};
+use serde_json::Value;
 
 use crate::{
     addresses::{self, Addresses},
     data::{FOR_MACHINE, ON_CLAIM, ON_DATA},
-    hosts::Hosts,
+    hosts::{Edit, Hosts},
 };
 
 pub fn control(wiring: &mut Wiring, hosts: Arc<Hosts>, addresses: Arc<Addresses>) {
@@ -39,13 +40,20 @@ impl Users {
                 format!("Metal3Machine {} still uses this; it goes with that machine", machine.name()),
             ));
         }
-        match self.hosts.of(machine, waker).iter().find(|host| host.has_image() || !host.is_vacant()) {
-            Some(host) => Err(Wait::on(
-                "InUse",
-                format!("Host {} may still be using this; remove its spec.image to deprovision it", host.metadata.name),
-            )),
-            None => Ok(()),
+        for host in self.hosts.of(machine, waker) {
+            if host.has_image() || !host.is_vacant() || host.awaits_status() {
+                let name = &host.metadata.name;
+                return Err(Wait::on(
+                    "InUse",
+                    format!("Host {name} may still be using this; remove its spec.image to deprovision it"),
+                ));
+            }
+            // Its machine was removed by force, so nobody else will free it.
+            self.hosts
+                .apply(Edit::of(&host).annotation(capi::BLOCK_MOVE, None).spec(true, "consumerRef", Value::Null))
+                .await?;
         }
+        Ok(())
     }
 }
 

@@ -34,6 +34,11 @@ pub fn annotated_host(machine: &Meta) -> Option<Key> {
         .map(|name| machine.sibling(name))
 }
 
+/// Whether a host has been given this machine's image and data, and so may be running with its addresses.
+pub fn may_have_booted(machine: &Metal3Machine) -> bool {
+    non_empty(&machine.spec.provider_id).is_some() || machine.status.user_data.is_some()
+}
+
 /// The control plane or deployment among whose machines hosts are reused.
 pub fn reuse_group(machine: &Meta) -> Option<String> {
     let named = |prefix, label| machine.label(label).map(|name| format!("{prefix}-{name}"));
@@ -58,7 +63,7 @@ impl Machines {
             pass.annotate(HOST, Some(&host.metadata.key().to_string())).await?;
             return Ok(host);
         }
-        if non_empty(&pass.object.spec.provider_id).is_some() {
+        if may_have_booted(&pass.object) {
             return Err(Wait::fault(
                 "HostLost",
                 "This machine's host has been deleted or given to another consumer. Restore the host, or delete the Machine to replace it",
@@ -232,7 +237,6 @@ impl Machines {
 fn has_lost_consumer(host: &Host, machine: &Metal3Machine) -> bool {
     let ours = [provider_id(&machine.metadata, &host.metadata), format!("metal3://{}", host.metadata.uid)];
     let is_named = non_empty(&machine.spec.provider_id).is_some_and(|id| ours.iter().any(|ours| ours == id));
-    let was_given_by_us =  host.spec.user_data.is_some()
-        && host.spec.user_data == machine.status.user_data;
+    let was_given_by_us = host.spec.user_data.is_some() && host.spec.user_data == machine.status.user_data;
     host.spec.consumer_ref.is_none() && host.has_image() && (is_named || was_given_by_us)
 }

@@ -124,8 +124,7 @@ fn progress(host: &Host, has_run: bool) -> Result<(), Wait> {
     match host.state() {
         // A BMC that is away says nothing about the system that is running.
         "provisioned" => Ok(()),
-        // A moved or restored host has no status for a moment.
-        "" | "registering" if has_run => {
+        _ if has_run && host.awaits_status() => {
             Err(Wait::queued("HostProvisioning", format!("Waiting for host {name} to get its status back")))
         }
         _ if !error.is_empty() => Err(Wait::fault(

@@ -9,7 +9,10 @@ use corten_api::{
 use corten_controller::Wait;
 use serde_json::Value;
 
-use super::{MachinePass, Machines, REUSE, claim::reuse_group};
+use super::{
+    MachinePass, Machines, REUSE,
+    claim::{may_have_booted, reuse_group},
+};
 use crate::hosts::Edit;
 
 impl Machines {
@@ -38,9 +41,8 @@ impl Machines {
                 .spec(spec.online != online, "online", online);
             *host = self.hosts.apply(edit).await?;
         }
-        // With no status yet, a host that has run this machine may still be running it.
-        let has_run = corten_api::non_empty(&pass.object.spec.provider_id).is_some();
-        if let Some(host) = hosts.iter().find(|host| !host.is_vacant() || (has_run && host.state().is_empty())) {
+        let has_run = may_have_booted(&pass.object);
+        if let Some(host) = hosts.iter().find(|host| !host.is_vacant() || (has_run && host.awaits_status())) {
             let (name, error) = (&host.metadata.name, host.status.error_message.trim_end_matches('.'));
             return Err(match error {
                 "" => Wait::on(
@@ -63,11 +65,7 @@ impl Machines {
             let consumer = keeper
                 .filter(|_| group.is_some())
                 .map(|cluster| ObjectRef::typed(Cluster::KIND, &cluster.metadata.key()));
-            let edit = Edit::of(host).annotation(capi::BLOCK_MOVE, None).spec(
-                true,
-                "consumerRef",
-                consumer,
-            );
+            let edit = Edit::of(host).annotation(capi::BLOCK_MOVE, None).spec(true, "consumerRef", consumer);
             self.hosts.apply(edit).await?;
         }
         Ok(())
