@@ -11,8 +11,9 @@ use std::{
 use anyhow::{Result, bail};
 use corten_lab::{
     Api, Lab, PATIENCE, Tier,
-    clusterctl::METAL3_VARIABLES,
+    clusterctl::{HOSTED_VARIABLES, METAL3_VARIABLES},
     condition,
+    hosting::{DataStore, Hosting},
     kubernetes::documents,
     maas::{self, Maas},
     manager::Launch,
@@ -22,8 +23,6 @@ use corten_lab::{
 };
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::Value;
-
-const MACHINES: usize = 3;
 
 /// Build a cluster in the lab, with live progress
 #[derive(clap::Args)]
@@ -40,6 +39,8 @@ pub struct Demo {
 enum Hardware {
     Maas,
     Metal3,
+    /// A hosted control plane, with workers on MAAS
+    Hosted,
 }
 
 impl Demo {
@@ -54,6 +55,8 @@ impl Demo {
         let launch = Launch::new(&lab, &lab.service_account)?.serving_webhooks(&lab).args(["--maas-poll-interval=1s"]);
         let _manager = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin")).start().await?;
 
+        let mut hosting = None;
+        let flags = ["--target-namespace=default", "--worker-machine-count=2"];
         let (source, objects) = match self.hardware {
             Hardware::Maas => {
                 maas.add_servers(5);
@@ -64,30 +67,41 @@ impl Demo {
                 for number in 1..=5 {
                     operator.add_host(&format!("host-{number}"), |_| {}).await;
                 }
-                let flags = ["--target-namespace=default", "--worker-machine-count=2"];
                 (
                     "templates/metal3/cluster-template.yaml",
                     lab.generate("metal3", "demo", METAL3_VARIABLES, &flags).await?,
                 )
             }
+            Hardware::Hosted => {
+                maas.add_servers(5);
+                let store = DataStore::protected().await?;
+                api.try_apply(&store.object("default"), "").await?;
+                hosting = Some((store, Hosting::balancing(lab.clone(), api.clone()).with_pods()));
+                let flags = [&flags[..], &["--flavor=hosted"]].concat();
+                (
+                    "templates/maas/cluster-template-hosted.yaml",
+                    lab.generate("maas", "demo", HOSTED_VARIABLES, &flags).await?,
+                )
+            }
         };
-        view.say(&format!("Applying {source}: one control plane machine and two workers"));
+        let machines = if hosting.is_some() { 2 } else { 3 };
+        view.say(&format!("Applying {source}: a control plane and two workers"));
         for object in objects {
             api.try_apply(&object, "").await?;
         }
-        while !view.refresh(&api, self.hardware).await {
+        while view.refresh(&api, self.hardware).await < machines {
             if view.started.elapsed() > *PATIENCE {
                 bail!("the cluster did not come up; the lines above say what it waits for");
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         view.finish();
-        view.say(&format!("All {MACHINES} Machines are Running"));
+        view.say(&format!("All {machines} Machines are Running"));
 
         if self.keep {
             println!("export KUBECONFIG={}", lab.kubeconfig);
             println!("export PATH={}:$PATH", tools::folder().join("bin").display());
-            if self.hardware == Hardware::Maas {
+            if self.hardware != Hardware::Metal3 {
                 println!("export MAAS_ENDPOINT={} MAAS_API_KEY={}", maas.url, maas::key("admin"));
             }
             view.say("Use those in another shell, and try `kubectl get cluster-api`. Ctrl-C stops the lab");
@@ -117,9 +131,16 @@ impl View {
         eprintln!("{:>4.0}s  {text}", self.started.elapsed().as_secs_f64());
     }
 
-    /// Returns whether every Machine is Running.
-    async fn refresh(&mut self, api: &Api, hardware: Hardware) -> bool {
-        let prefix = if hardware == Hardware::Maas { "Maas" } else { "Metal3" };
+    /// Returns how many Machines are Running.
+    async fn refresh(&mut self, api: &Api, hardware: Hardware) -> usize {
+        let prefix = if hardware == Hardware::Metal3 { "Metal3" } else { "Maas" };
+        for tenant in api.list("TenantControlPlane").await {
+            let state = match (reason(&tenant, "Ready"), tenant["status"]["controlPlaneEndpoint"].as_str()) {
+                ("Ready", Some(endpoint)) => format!("Serving at {endpoint}"),
+                _ => waiting_for(&tenant, "Ready"),
+            };
+            self.show(&format!("Tenant {}", name(&tenant)), state);
+        }
         for cluster in api.list(&format!("{prefix}Cluster")).await {
             let state = match (
                 cluster["spec"]["controlPlaneEndpoint"]["host"].as_str(),
@@ -153,7 +174,7 @@ impl View {
                 };
             self.show(&format!("Machine {}", name(machine)), state);
         }
-        machines.len() == MACHINES && machines.iter().all(|machine| machine["status"]["phase"] == "Running")
+        machines.iter().filter(|machine| machine["status"]["phase"] == "Running").count()
     }
 
     fn show(&mut self, object: &str, state: String) {

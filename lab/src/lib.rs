@@ -5,9 +5,11 @@
 
 pub mod clusterctl;
 pub mod faults;
+pub mod hosting;
 pub mod kubernetes;
 pub mod maas;
 pub mod manager;
+pub mod metal;
 mod network;
 pub mod operator;
 pub mod pki;
@@ -21,8 +23,9 @@ pub mod tools;
 use std::{sync::LazyLock, time::Duration};
 
 pub use kubernetes::{Api, Lab, Tier};
+pub use play::adopt;
 pub use process::scratch;
-pub use scenario::{Scenario, condition, name, reason};
+pub use scenario::{Scenario, condition, list, name, reason, secret_text};
 
 /// How long anything may take before the lab gives up on it.
 pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {

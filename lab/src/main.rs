@@ -1,7 +1,8 @@
-//! The demo and the benchmarks. `cargo xtask` builds and starts this.
+//! The demo, the benchmarks and the metal tier. `cargo xtask` builds and starts this.
 
 mod bench;
 mod demo;
+mod e2e;
 
 use anyhow::Result;
 use clap::Parser;
@@ -11,6 +12,7 @@ use clap::Parser;
 enum Command {
     Demo(demo::Demo),
     Bench(bench::Bench),
+    E2e(e2e::E2e),
 }
 
 #[tokio::main]
@@ -18,6 +20,7 @@ async fn main() -> Result<()> {
     let corten = std::env::current_exe()?.with_file_name("corten");
     match Command::parse() {
         Command::Demo(demo) => demo.run(&corten).await,
+        Command::E2e(e2e) => e2e.run(&corten).await,
         Command::Bench(bench) => bench.run(&corten).await,
     }
 }

@@ -87,8 +87,10 @@ impl Manager {
         fetch.await.unwrap_or_default()
     }
 
+    /// `line` may leave out the value.
     pub async fn until_metric(&self, line: &str) {
-        let found = poll(async || self.metrics().await.lines().any(|has| has == line).then_some(())).await;
+        let matches = |has: &str| has == line || has.rsplit_once(' ').is_some_and(|(sample, _)| sample == line);
+        let found = poll(async || self.metrics().await.lines().any(matches).then_some(())).await;
         assert!(found.is_some(), "no metric {line} in:\n{}", self.metrics().await);
     }
 }

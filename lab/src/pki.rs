@@ -23,13 +23,20 @@ impl Pair {
 
     /// Signs a certificate for loopback and `hosts`.
     pub fn sign(&self, hosts: &[&str]) -> Result<Self> {
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let names: Vec<_> = hosts.iter().chain(&["127.0.0.1"]).map(|host| host.to_string()).collect();
+        self.issue(CertificateParams::new(names)?)
+    }
+
+    pub fn sign_client(&self, user: &str) -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, user);
+        self.issue(params)
+    }
+
+    fn issue(&self, params: CertificateParams) -> Result<Self> {
+        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;
-        Ok(Self {
-            certificate: CertificateParams::new(names)?.signed_by(&key, &issuer)?.pem(),
-            key: key.serialize_pem(),
-        })
+        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
 
     pub fn server_config(&self) -> Result<Arc<rustls::ServerConfig>> {

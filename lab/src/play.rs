@@ -63,7 +63,8 @@ impl Api {
     }
 }
 
-fn adopt(object: &mut Value, owner: &Value, cluster: &str) {
+/// Gives an object the owner and the label that core would.
+pub fn adopt(object: &mut Value, owner: &Value, cluster: &str) {
     object["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] = json!(cluster);
     object["metadata"]["ownerReferences"] = json!([{ "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name(owner), "uid": owner["metadata"]["uid"] }]);
 }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::{Scenario, condition, maas::Status, name, operator::HOST, play::BOOTSTRAP_DATA};
 
-const KINDS: [&str; 12] = [
+const KINDS: [&str; 14] = [
     "MaasCluster",
     "MaasMachine",
     "MaasMachineTemplate",
@@ -21,7 +21,10 @@ const KINDS: [&str; 12] = [
     "IPAddress",
     "IPAddressClaim",
     HOST,
+    "StewardControlPlane",
+    "TenantControlPlane",
 ];
+const GOOD_WHEN_FALSE: [&str; 4] = ["Paused", "RollingOut", "ScalingUp", "ScalingDown"];
 /// Longer than every interval of a scenario's manager, and than it keeps quiet about brief progress.
 const SILENCE: Duration = Duration::from_millis(1200);
 /// The fields of a host that belong to its consumer.
@@ -149,7 +152,7 @@ fn assert_distinct<'a>(values: impl Iterator<Item = &'a Value>, complaint: &str)
 
 fn waits_are_explained(object: &Value) {
     for condition in object["status"]["conditions"].as_array().into_iter().flatten() {
-        let waiting = condition["status"] == "False" && condition["type"] != "Paused";
+        let waiting = condition["status"] == "False" && GOOD_WHEN_FALSE.iter().all(|kind| condition["type"] != *kind);
         assert!(
             !waiting || condition["message"].as_str().is_some_and(|message| message.len() > 20),
             "{} does not explain {condition}",

@@ -112,3 +112,18 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
 pub fn reason<'a>(object: &'a Value, kind: &str) -> &'a str {
     condition(object, kind)["reason"].as_str().unwrap_or_default()
 }
+
+/// Empty if it is not a list.
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Empty if the Secret has no such key.
+pub fn secret_text(secret: &Value, key: &str) -> String {
+    decoded(&secret["data"][key])
+}
+
+pub(crate) fn decoded(encoded: &Value) -> String {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded.as_str().unwrap_or_default()).unwrap_or_default()).into()
+}

@@ -22,6 +22,8 @@ enum Task {
     /// Run the benchmarks on a release build
     #[command(disable_help_flag = true)]
     Bench(Rest),
+    /// Run a hosted control plane as real pods, with a real worker. Needs root
+    E2e,
     /// Run rustfmt, clippy and `cargo check`
     Lint,
     /// Install the lab's tools and print the folder that holds them
@@ -51,6 +53,7 @@ fn perform(task: Task) -> Result<()> {
     match task {
         Task::Demo(rest) => lab("dev", "demo", &rest),
         Task::Bench(rest) => lab("release", "bench", &rest),
+        Task::E2e => tools::install_previous().and_then(|()| lab("dev", "e2e", &Rest { args: Vec::new() })),
         Task::Test(rest) => test(&rest),
         Task::Lint => {
             run(cargo("fmt").args(["--all", "--check"]))?;

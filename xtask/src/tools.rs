@@ -12,6 +12,8 @@ use crate::{conda, run};
 
 const CONDA: &[&str] =
     &["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "go-nocgo=1.26", "python=3.11", "pip"];
+/// One minor version earlier, to upgrade from.
+const PREVIOUS: &str = "kubernetes-server==1.33.4";
 const PYPI: &[&str] = &[
     "python-libmaas==0.6.8",
     "setuptools<81",
@@ -49,6 +51,11 @@ pub fn install() -> Result<PathBuf> {
     let programs: Vec<_> = GO.iter().map(|(name, _)| *name).collect();
     step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || build_go(&prefix, &cache))?;
     Ok(prefix)
+}
+
+pub fn install_previous() -> Result<()> {
+    let (prefix, downloads) = (install()?.join("previous"), cache_folder()?.join("downloads"));
+    step(&prefix, "conda-forge", PREVIOUS, "", || conda::install(&[PREVIOUS], &prefix, &downloads))
 }
 
 /// Unpacks Debian's cloud-init, which no other registry has, without installing it on this machine.

@@ -2,6 +2,7 @@
 
 mod maas;
 mod metal3;
+mod tenants;
 
 use std::{
     path::Path,
@@ -37,6 +38,8 @@ enum Benchmark {
     Metal3,
     /// Claims on one pool
     Ipam,
+    /// Hosted control planes on one etcd
+    Tenants,
 }
 
 impl Bench {
@@ -46,6 +49,7 @@ impl Bench {
             let own_sizes: &[usize] = match benchmark {
                 Benchmark::Maas | Benchmark::Metal3 => &[100, 1000],
                 Benchmark::Ipam => &[1000, 10_000],
+                Benchmark::Tenants => &[10, 100],
             };
             for &size in if self.sizes.is_empty() { own_sizes } else { &self.sizes } {
                 let lab = Arc::new(Lab::start(Tier::Api, corten).await?);
@@ -53,6 +57,7 @@ impl Bench {
                     Benchmark::Maas => maas::run(&lab, size).await?,
                     Benchmark::Metal3 => metal3::machines(&lab, size).await?,
                     Benchmark::Ipam => metal3::claims(&lab, size).await?,
+                    Benchmark::Tenants => tenants::run(&lab, size).await?,
                 }
             }
         }

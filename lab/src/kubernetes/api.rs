@@ -10,12 +10,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use reqwest::{Certificate, Method, RequestBuilder};
+use reqwest::{Certificate, Identity, Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::kinds;
-use crate::{PATIENCE, name};
+use crate::{PATIENCE, name, pki::Pair, scenario::decoded};
 
 /// How to reach an API server.
 #[derive(Clone)]
@@ -23,9 +23,20 @@ pub struct Access {
     pub url: String,
     pub authority: String,
     pub token: String,
+    /// A client certificate, where there is no token.
+    pub client: Option<Pair>,
 }
 
 impl Access {
+    /// What a kubeconfig with a client certificate gives, at `url`.
+    pub fn of(kubeconfig: &str, url: &str) -> Result<Self> {
+        let config = documents(kubeconfig).pop().context("the kubeconfig is empty")?;
+        let [certificate, key] =
+            ["client-certificate-data", "client-key-data"].map(|field| decoded(&config["users"][0]["user"][field]));
+        let authority = decoded(&config["clusters"][0]["cluster"]["certificate-authority-data"]);
+        Ok(Self { url: url.into(), authority, token: String::new(), client: Some(Pair { certificate, key }) })
+    }
+
     pub fn kubeconfig(&self) -> String {
         use base64::{Engine, prelude::BASE64_STANDARD};
         let cluster =
@@ -43,7 +54,10 @@ impl Access {
 
     pub fn http(&self) -> reqwest::Client {
         let roots = Certificate::from_pem_bundle(self.authority.as_bytes()).expect("a PEM certificate");
-        crate::http().tls_certs_only(roots).build().expect("a client")
+        let identities =
+            self.client.iter().map(|pair| Identity::from_pem((pair.certificate.clone() + &pair.key).as_bytes()));
+        let builder = identities.fold(crate::http(), |builder, it| builder.identity(it.expect("a PEM identity")));
+        builder.tls_certs_only(roots).build().expect("a client")
     }
 
     pub fn api(&self, namespace: &str) -> Api {
@@ -94,7 +108,8 @@ impl Api {
         if !path.contains("watch=1") {
             self.requests[usize::from(method != Method::GET)].fetch_add(1, Ordering::Relaxed);
         }
-        self.http.request(method, format!("{}{path}", self.access.url)).bearer_auth(&self.access.token)
+        let request = self.http.request(method, format!("{}{path}", self.access.url));
+        if self.access.client.is_some() { request } else { request.bearer_auth(&self.access.token) }
     }
 
     pub fn api_version(&self, kind: &str) -> &str {

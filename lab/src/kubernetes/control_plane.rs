@@ -1,6 +1,7 @@
 //! The real etcd, kube-apiserver and kube-controller-manager.
 
 use std::{
+    path::Path,
     process::Command,
     sync::{Arc, LazyLock},
 };
@@ -22,9 +23,14 @@ pub struct Etcd {
 
 impl Etcd {
     pub async fn start() -> Result<Arc<Self>> {
-        let folder = scratch("etcd")?;
-        let [url, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let mut command = Command::new(tools::program("etcd"));
+        let (folder, url) = (scratch("etcd")?, format!("http://127.0.0.1:{}", free_port()));
+        let process = Process::spawn(&mut Self::command(&folder, &url), folder.join("etcd.log"))?;
+        process.ready(crate::http().build()?.get(format!("{url}/health"))).await?;
+        Ok(Arc::new(Self { url, _process: process }))
+    }
+
+    pub fn command(folder: &Path, url: &str) -> Command {
+        let (mut command, peer) = (Command::new(tools::program("etcd")), format!("http://127.0.0.1:{}", free_port()));
         command.arg("--data-dir").arg(folder.join("data")).args([
             &format!("--listen-client-urls={url}"),
             &format!("--advertise-client-urls={url}"),
@@ -34,9 +40,7 @@ impl Etcd {
             "--unsafe-no-fsync",
             "--log-level=error",
         ]);
-        let process = Process::spawn(&mut command, folder.join("etcd.log"))?;
-        process.ready(crate::http().build()?.get(format!("{url}/health"))).await?;
-        Ok(Arc::new(Self { url, _process: process }))
+        command
     }
 }
 
@@ -44,7 +48,7 @@ pub struct ApiServer {
     pub admin: Access,
     pub port: u16,
     _process: Process,
-    _etcd: Arc<Etcd>,
+    _etcd: Option<Arc<Etcd>>,
 }
 
 impl ApiServer {
@@ -76,19 +80,27 @@ impl ApiServer {
             "--kubelet-preferred-address-types=InternalIP",
         ]);
         let process = Process::spawn(command.env_clear(), folder.join("kube-apiserver.log"))?;
-        let admin =
-            Access { url: format!("https://127.0.0.1:{port}"), authority: authority.certificate.clone(), token };
+        let admin = Access {
+            url: format!("https://127.0.0.1:{port}"),
+            authority: authority.certificate.clone(),
+            token,
+            client: None,
+        };
         process.ready(admin.api("").request(reqwest::Method::GET, "/readyz")).await?;
-        Ok(Self { admin, port, _process: process, _etcd: etcd })
+        Ok(Self { admin, port, _process: process, _etcd: Some(etcd) })
+    }
+
+    pub fn running(process: Process, admin: Access, port: u16) -> Self {
+        Self { admin, port, _process: process, _etcd: None }
     }
 
     /// It finds new kinds only every 30 s, so start it after the CRDs.
-    pub fn collect_garbage(&self) -> Result<Process> {
+    pub fn run_controllers(&self, controllers: &str) -> Result<Process> {
         let folder = scratch("controller-manager")?;
         let mut command = Command::new(tools::program("kube-controller-manager"));
         command.args([
             &format!("--kubeconfig={}", write(&folder, "kubeconfig", self.admin.kubeconfig())?),
-            "--controllers=garbagecollector,namespace,clusterrole-aggregation",
+            &format!("--controllers={controllers}"),
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",

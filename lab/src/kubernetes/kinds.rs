@@ -3,7 +3,10 @@
 pub fn api_version(kind: &str) -> &'static str {
     match kind {
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
-        "Deployment" => "apps/v1",
+        "Deployment" | "DaemonSet" | "StatefulSet" => "apps/v1",
+        "PodDisruptionBudget" => "policy/v1",
+        "TenantControlPlane" | "DataStore" => "steward.butlerlabs.dev/v1alpha1",
+        _ if kind.starts_with("Steward") => "controlplane.cluster.x-k8s.io/v1alpha1",
         "Lease" => "coordination.k8s.io/v1",
         "KubeadmControlPlane" | "KubeadmControlPlaneTemplate" => "controlplane.cluster.x-k8s.io/v1beta2",
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
@@ -24,6 +27,7 @@ pub fn api_version(kind: &str) -> &'static str {
 /// An empty namespace means all of them.
 pub fn path(api_version: &str, kind: &str, namespace: &str) -> String {
     let cluster_scoped = matches!(kind, "Namespace" | "Node" | "VolumeAttachment" | "CustomResourceDefinition")
+        || matches!(kind, "DataStore" | "PersistentVolume")
         || kind.starts_with("ClusterRole")
         || kind.ends_with("WebhookConfiguration");
     let root = if api_version == "v1" { "api" } else { "apis" };

@@ -48,7 +48,7 @@ pub struct Lab {
     pub webhook_port: u16,
     pub(crate) etcd: Arc<Etcd>,
     pub(crate) network: Arc<Network>,
-    _server: ApiServer,
+    server: ApiServer,
     _processes: Vec<Process>,
     webhook_server: Option<Manager>,
 }
@@ -91,13 +91,13 @@ impl Lab {
             webhook_port: free_port(),
             etcd,
             network,
-            _server: server,
+            server,
             _processes: processes,
             webhook_server: None,
         };
         let installed = lab.install().await?;
         ensure!(installed.status.success(), "corten install failed: {}", String::from_utf8_lossy(&installed.stderr));
-        lab._processes.push(lab._server.collect_garbage()?);
+        lab._processes.push(lab.run_controllers("garbagecollector,namespace,clusterrole-aggregation")?);
 
         let request = json!({ "spec": { "expirationSeconds": 7 * 24 * 3600 } });
         let (issued, _) = api
@@ -121,10 +121,19 @@ impl Lab {
         command
     }
 
+    pub(crate) fn run_controllers(&self, controllers: &str) -> Result<Process> {
+        self.server.run_controllers(controllers)
+    }
+
     pub async fn install(&self) -> Result<Output> {
+        self.install_with(&[]).await
+    }
+
+    pub async fn install_with(&self, flags: &[&str]) -> Result<Output> {
         let url = format!("--webhook-url=https://127.0.0.1:{}", self.webhook_port);
         self.command()
             .args(["install", &url])
+            .args(flags)
             .output()
             .await
             .with_context(|| format!("cannot run {}", self.corten.display()))

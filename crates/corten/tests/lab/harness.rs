@@ -121,15 +121,10 @@ async fn metrics_count_the_work_and_logs_can_be_json() {
     for reason in ["Ready", "NoMachineAvailable"] {
         s.manager().until_metric(&format!(r#"corten_objects{{kind="MaasMachine",reason="{reason}"}} 1"#)).await;
     }
+    s.manager().until_metric(r#"corten_reconcile_errors_total{kind="MaasMachine",reason="NoMachineAvailable"}"#).await;
     let metrics = s.manager().metrics().await;
     assert_eq!(metric_sum(&metrics, &["corten_maas_requests_total", r#"call="deploy""#]), 1.0);
-    for name in [
-        "reconciles_total",
-        "reconcile_errors_total",
-        "reconcile_duration_seconds_count",
-        "kubernetes_requests_total",
-        "leader",
-    ] {
+    for name in ["reconciles_total", "reconcile_duration_seconds_count", "kubernetes_requests_total", "leader"] {
         assert!(metric_sum(&metrics, &[&format!("corten_{name}")]) > 0.0, "{name}");
     }
 

@@ -265,6 +265,30 @@ async fn a_restored_claim_keeps_its_address_whatever_else_is_missing() {
     s.finish().await;
 }
 
+#[tokio::test]
+async fn no_claim_comes_by_a_gateway_a_clusters_endpoint_or_anothers_preallocation() {
+    let mut s = crate::scenario(Tier::Api).await;
+    let kept = json!({ "gateway": "10.0.0.1", "broadcast": "10.0.0.255", "rightful": "10.0.0.3" });
+    add_pool(&s, "p", json!({ "pools": [{ "subnet": "10.0.0.0/24" }], "gateway": "10.0.0.1", "preAllocations": kept }))
+        .await;
+    let spec = json!({ "controlPlaneEndpoint": { "host": "10.0.0.2", "port": 6443 } });
+    s.api.apply(json!({ "kind": "Cluster", "metadata": { "name": "c" }, "spec": spec })).await;
+    s.start().await;
+    assert_eq!(take(&s, "plain", "p").await, "10.0.0.4");
+    assert_eq!(take(&s, "rightful", "p").await, "10.0.0.3");
+    for (name, recorded, why) in [
+        ("gateway", None, "is a gateway"),
+        ("old", Some("10.0.0.1"), "recorded address 10.0.0.1 is"),
+        ("older", Some("10.0.0.3"), "kept for the claim rightful"),
+    ] {
+        let mut claim = claim(CLAIM, name, "p");
+        claim["metadata"]["annotations"] = recorded.map_or(json!({}), |address| json!({ "corten/address": address }));
+        s.api.apply(claim).await;
+        crate::assert_says(&s.api.until_reason(CLAIM, name, "AllocationFailed").await, &[why]);
+    }
+    s.finish().await;
+}
+
 /// Claims come and go at random, while caches lag, answers get lost, and the manager is killed or has a
 /// rival. Every claim is watched throughout.
 async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str]) {

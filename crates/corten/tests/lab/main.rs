@@ -1,6 +1,7 @@
 //! The real binary against a real API server. One test binary, so that all tests share the labs.
 
 mod harness;
+mod hosted;
 mod install;
 mod ipam;
 mod maas;

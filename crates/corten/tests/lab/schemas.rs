@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use corten_lab::{kubernetes::documents, name, tools};
+use corten_lab::{kubernetes::documents, list, name, tools};
 use serde_json::Value;
 
 fn files(folder: &Path) -> Vec<PathBuf> {
@@ -10,12 +10,9 @@ fn files(folder: &Path) -> Vec<PathBuf> {
     entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
 
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn incompatibilities(theirs: &Value, ours: &Value, path: &str, found: &mut Vec<String>) {
-    if ours["x-kubernetes-preserve-unknown-fields"] == true && ours["type"].is_null() {
+    let is_opaque = ours["x-kubernetes-preserve-unknown-fields"] == true && ours["properties"].is_null();
+    if is_opaque && (ours["type"].is_null() || ours["type"] == theirs["type"]) {
         return;
     }
     let mut complain = |what: String| found.push(format!("{path}: {what}"));

@@ -212,6 +212,46 @@ async fn a_machine_that_has_lost_every_status_is_not_rendered_again() {
 }
 
 #[tokio::test]
+async fn data_is_rendered_again_for_another_host_only_until_one_has_been_given_it() {
+    let s = cluster(&["a"]).await;
+    add_usual(&s, 9).await;
+    let refused = s.kubernetes.always("PATCH baremetalhosts/a userData", Fault::Fail(500, "not now"));
+    add(&s, "m", with_data()).await;
+    refused.sprung().await;
+    let second = add_host(&s, "b", |host| host["metadata"]["annotations"][STALLED] = json!("")).await;
+    add_host(&s, "c", |_| {}).await;
+    s.api.delete(HOST, "a").await;
+    s.api.until_reason(MACHINE, "m", "HostProvisioning").await;
+    let link = parsed(&s, "m", "networkData").await["links"][0].take();
+    assert_eq!(link["ethernet_mac_address"], second["status"]["hardware"]["nics"][0]["mac"]);
+
+    s.api.delete(HOST, "b").await;
+    s.api.until_reason(MACHINE, "m", "HostLost").await;
+    assert!(s.kubernetes.calls("PATCH baremetalhosts/c?").is_empty());
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_restored_host_keeps_its_address_until_it_is_known_to_be_empty_even_if_its_machine_is_forced_away() {
+    let s = cluster(&["a"]).await;
+    add_usual(&s, 9).await;
+    running(&s, "m", with_data()).await;
+    s.api.annotate(HOST, "a", "baremetalhost.metal3.io/paused", Some("")).await;
+    s.api.set_status(HOST, "a", json!({ "provisioning": { "state": "registering" } })).await;
+    s.api.delete(MACHINE, "m").await;
+    s.api.until_reason(MACHINE, "m", "HostDeprovisioning").await;
+    s.api.patch(MACHINE, "m", json!({ "metadata": { "finalizers": null } })).await;
+    s.api.until_reason("Metal3DataClaim", "m", "InUse").await;
+    assert_eq!(s.api.list("IPAddress").await.len(), 1);
+
+    s.api.set_status(HOST, "a", json!({ "provisioning": { "state": "provisioned" } })).await;
+    s.api.annotate(HOST, "a", "baremetalhost.metal3.io/paused", None).await;
+    s.api.until_all("IPAddress", |all| all.is_empty()).await;
+    s.api.until(HOST, "a", |host| host["spec"]["consumerRef"].is_null()).await;
+    s.finish().await;
+}
+
+#[tokio::test]
 async fn with_claims_named_after_hosts_a_host_keeps_its_address() {
     let mut s = cluster(&["a"]).await;
     add_usual(&s, 9).await;

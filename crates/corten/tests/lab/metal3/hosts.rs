@@ -50,7 +50,8 @@ async fn a_machine_takes_a_host_turns_ready_with_its_node_and_gives_the_host_bac
 async fn only_a_sound_matching_host_is_taken_and_a_waiting_machine_says_why_not() {
     let s = cluster(&["unlabelled"]).await;
     type Flaw = fn(&mut Value);
-    let flaws: [(&str, Flaw); 7] = [
+    let flaws: [(&str, Flaw); 8] = [
+        ("detached", |host| host["metadata"]["annotations"]["baremetalhost.metal3.io/detached"] = json!("")),
         ("small", |host| host["metadata"]["labels"]["cores"] = json!("4")),
         ("erring", |host| host["status"]["errorMessage"] = json!("no BMC")),
         ("inspecting", |host| host["status"]["provisioning"]["state"] = json!("inspecting")),
@@ -78,6 +79,7 @@ async fn only_a_sound_matching_host_is_taken_and_a_waiting_machine_says_why_not(
             "unhealthy (such as sick)",
             "in use (such as taken)",
             "reuse",
+            "detached (such as detached)",
             "not yet available",
         ],
     );

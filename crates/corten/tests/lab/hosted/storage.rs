@@ -1,0 +1,142 @@
+//! What tenants may and may not do in a datastore that they share.
+
+use corten_lab::{Tier, hosting::DataStore, name};
+use serde_json::json;
+
+use super::{Site, TENANT, tenant};
+use crate::assert_says;
+
+async fn add(site: &Site, name: &str, schema: &str) {
+    site.s.api.apply(tenant(name, json!({ "dataStoreSchema": schema }))).await;
+}
+
+async fn as_tenant(site: &Site, name: &str) -> corten_etcd::Client {
+    let secret = format!("{name}-datastore-certificate");
+    site.etcd(&site.secret(&secret, "server.crt").await, &site.secret(&secret, "server.key").await)
+}
+
+#[tokio::test]
+async fn a_tenant_reaches_only_its_own_keys_and_its_deletion_erases_only_those() {
+    let site = Site::new(Tier::Api).await;
+    // Each name is a prefix of the next, or sorts right beside its range.
+    let tenants = [("a", "shop"), ("b", "shop0"), ("c", "shop_2"), ("d", "sho")];
+    for (name, schema) in tenants {
+        add(&site, name, schema).await;
+        as_tenant(&site, name).await.put(format!("/{schema}/secret").as_bytes(), b"1").await.unwrap();
+    }
+    for (name, own) in tenants {
+        let client = as_tenant(&site, name).await;
+        for (_, schema) in tenants {
+            let key = format!("/{schema}/secret");
+            assert_eq!(client.get(&key).await.is_ok(), schema == own, "{name} reads {key}");
+            assert_eq!(client.put(key.as_bytes(), b"1").await.is_ok(), schema == own, "{name} writes {key}");
+        }
+        assert!(client.has_keys("/").await.is_err() && client.has_keys("corten/").await.is_err());
+    }
+
+    let former = as_tenant(&site, "a").await;
+    let pod = json!({ "name": "a-0", "labels": { "steward.butlerlabs.dev/name": "a" } });
+    site.s
+        .api
+        .apply(json!({ "kind": "Pod", "metadata": pod, "spec": { "containers": [{ "name": "c", "image": "c" }] } }))
+        .await;
+    site.s.api.delete(TENANT, "a").await;
+    site.s.api.until_reason(TENANT, "a", "StoppingPods").await;
+    assert!(site.root().has_keys("/shop/").await.unwrap(), "erased while a pod could still write");
+    site.s.api.delete("Pod", "a-0").await;
+    site.s.api.until_gone(TENANT, "a").await;
+    for (name, schema) in tenants {
+        assert_eq!(site.root().has_keys(&format!("/{schema}/")).await.unwrap(), name != "a");
+    }
+    assert!(former.put(b"/shop/again", b"1").await.is_err());
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn a_schema_in_use_is_refused_and_deleting_the_refused_tenant_erases_nothing() {
+    let site = Site::new(Tier::Api).await;
+    add(&site, "first", "shared").await;
+    as_tenant(&site, "first").await.put(b"/shared/key", b"1").await.unwrap();
+    site.root().put(b"/legacy/key", b"1").await.unwrap();
+    for (name, schema, why) in [("second", "shared", "another tenant"), ("third", "legacy", "already keys")] {
+        add(&site, name, schema).await;
+        assert_says(&site.s.api.until_reason(TENANT, name, "DataStoreClash").await, &[why]);
+        site.s.api.delete(TENANT, name).await;
+        site.s.api.until_gone(TENANT, name).await;
+        assert!(site.root().has_keys(&format!("/{schema}/")).await.unwrap());
+    }
+    assert_eq!(site.s.api.list("Deployment").await.iter().map(name).collect::<Vec<_>>(), ["first"]);
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn an_etcd_without_authentication_is_refused_until_it_has_it() {
+    let site = Site::on(crate::scenario(Tier::Api).await, DataStore::start().await.unwrap()).await;
+    add(&site, "t", "t").await;
+    assert_says(&site.s.api.until_reason(TENANT, "t", "DataStoreUnprotected").await, &["auth enable"]);
+    site.s.api.until_reason("DataStore", &site.s.api.namespace, "DataStoreUnprotected").await;
+    assert!(site.s.api.list("Deployment").await.is_empty());
+    site.store.turn_authentication_on().await.unwrap();
+    site.deployment("t").await;
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn a_deletion_that_the_datastore_holds_up_says_so_and_can_leave_the_data_behind() {
+    let site = Site::new(Tier::Api).await;
+    let (api, other) = (&site.s.api, DataStore::protected().await.unwrap());
+    let other_name = format!("{}-other", api.namespace);
+    api.apply(other.object(&other_name)).await;
+    for name in ["kept", "stuck"] {
+        add(&site, name, name).await;
+        as_tenant(&site, name).await.put(format!("/{name}/key").as_bytes(), b"1").await.unwrap();
+    }
+    api.annotate(TENANT, "kept", "corten/keep-data", Some("true")).await;
+    api.delete(TENANT, "kept").await;
+    api.until_gone(TENANT, "kept").await;
+    assert!(site.root().has_keys("/kept/").await.unwrap());
+
+    site.store.process.signal("KILL");
+    api.delete(TENANT, "stuck").await;
+    let stuck = api.until(TENANT, "stuck", |it| super::message(it, "Ready").contains("cannot be erased")).await;
+    assert_says(super::message(&stuck, "Ready"), &["does not answer", "corten/keep-data=true"]);
+    api.apply(tenant("elsewhere", json!({ "dataStore": other_name }))).await;
+    site.deployment("elsewhere").await;
+    api.annotate(TENANT, "stuck", "corten/keep-data", Some("true")).await;
+    api.until_gone(TENANT, "stuck").await;
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn a_restored_tenant_has_its_objects_and_its_old_kubeconfig_works() {
+    let site = Site::new(Tier::Api).await.with_pods();
+    let (api, folder) = (&site.s.api, corten_lab::scratch("backup").unwrap());
+    let corten = async |arguments: &[&str]| {
+        let output = site.s.lab.command().current_dir(&folder).arg("tenants").args(arguments).output().await.unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    // A fixed address, since the Service is made anew.
+    api.apply(tenant("t", json!({ "networkProfile": { "address": "198.19.0.1" } }))).await;
+    api.until_ready(TENANT, "t").await;
+    let kubeconfig = site.secret("t-admin-kubeconfig", "admin.conf").await;
+    let note = json!({ "kind": "ConfigMap", "metadata": { "name": "note" }, "data": { "text": "kept" } });
+    site.enter(&kubeconfig).await.apply(note).await;
+    let (saved, said) = corten(&["backup", "t", "t.backup", "-n", &api.namespace]).await;
+    assert!(saved, "{said}");
+    assert_says(&corten(&["restore", "t.backup"]).await.1, &["is running"]);
+
+    api.delete(TENANT, "t").await;
+    api.until_gone(TENANT, "t").await;
+    api.until_all("Secret", |all| all.is_empty()).await;
+    assert!(!site.root().has_keys("/").await.unwrap());
+    let whole = std::fs::read_to_string(folder.join("t.backup")).unwrap();
+    std::fs::write(folder.join("short"), whole.trim_end().rsplit_once('\n').unwrap().0).unwrap();
+    assert_says(&corten(&["restore", "short"]).await.1, &["cut short"]);
+    assert!(api.list(TENANT).await.is_empty());
+
+    let (restored, said) = corten(&["restore", "t.backup"]).await;
+    assert!(restored, "{said}");
+    api.until_ready(TENANT, "t").await;
+    assert_eq!(site.enter(&kubeconfig).await.get("ConfigMap", "note").await["data"]["text"], "kept");
+    site.s.finish().await;
+}

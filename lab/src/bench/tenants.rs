@@ -1,0 +1,58 @@
+//! Tenants on one etcd. No pod runs, so this is corten's own share of the time: everything up to the Deployment.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use corten_lab::{
+    Lab,
+    hosting::{DataStore, Hosting},
+    manager::Launch,
+    reason,
+};
+use serde_json::json;
+
+use super::{Reading, collect, for_each, show, show_requests, show_usage};
+
+const TENANT: &str = "TenantControlPlane";
+
+pub async fn run(lab: &Arc<Lab>, size: usize) -> Result<()> {
+    println!("Tenants, {size} control planes");
+    let (api, store) = (lab.admin.api("default"), DataStore::protected().await?);
+    let _hosting = Hosting::balancing(lab.clone(), api.clone());
+    api.apply(store.object("default")).await;
+    let add = async |name: String| {
+        let spec = json!({
+            "controlPlane": { "service": { "serviceType": "LoadBalancer" } },
+            "kubernetes": { "version": "v1.34.3", "kubelet": { "cgroupfs": "systemd" } },
+            "addons": { "coreDNS": {}, "kubeProxy": {} },
+        });
+        api.apply(json!({ "kind": TENANT, "metadata": { "name": name }, "spec": spec })).await;
+    };
+    for_each(size, async |number| add(format!("tenant-{number}")).await).await;
+    let start = Reading::take(&api).await?;
+    let manager = Launch::new(lab, &lab.service_account)?.serving_webhooks(lab).start().await?;
+    collect(&api, TENANT, size, |it| it.is_some_and(|it| reason(it, "Ready") == "WaitingForPods")).await?;
+    let (took, reads, writes) = start.since(&api).await?;
+    show("All objects and certificates", format!("{took:.1?}"));
+    show_requests("Kubernetes requests", reads, writes, size);
+    show_usage(&manager)?;
+
+    let start = Reading::take(&api).await?;
+    let (gone, ()) = tokio::join!(collect(&api, TENANT, size, |it| it.is_none()), api.delete(TENANT, ""));
+    gone?;
+    show("All deleted", format!("{:.1?}", start.at.elapsed()));
+    show_usage(&manager)?;
+
+    let _pods = Hosting::balancing(lab.clone(), api.clone()).with_pods();
+    api.until_all("Deployment", |all| all.is_empty()).await;
+    let start = Reading::take(&api).await?;
+    add("alone".into()).await;
+    api.until("Deployment", "alone", |_| true).await;
+    let rendered = start.at.elapsed();
+    api.until("Deployment", "alone", |it| it["status"]["readyReplicas"].is_number()).await;
+    let running = start.at.elapsed();
+    api.until_ready(TENANT, "alone").await;
+    let (ours, theirs) = (start.at.elapsed() - running + rendered, running - rendered);
+    show("One more, with its processes", format!("{ours:.1?} of corten's, {theirs:.1?} for them to start"));
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! A real etcd with TLS, as a DataStore.
+
+use std::process::Command;
+
+use anyhow::Result;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::{
+    kubernetes::{Access, Etcd},
+    pki::Pair,
+    process::{Process, free_port, scratch, write},
+};
+
+pub struct DataStore {
+    pub endpoint: String,
+    pub authority: Pair,
+    pub root: Pair,
+    pub process: Process,
+}
+
+impl DataStore {
+    /// Authentication is still off.
+    pub async fn start() -> Result<Self> {
+        let (folder, authority, endpoint) =
+            (scratch("datastore")?, Pair::authority()?, format!("127.0.0.1:{}", free_port()));
+        let (serving, root) = (authority.sign(&[])?, authority.sign_client("root")?);
+        let mut command: Command = Etcd::command(&folder, &format!("https://{endpoint}"));
+        command.args([
+            "--client-cert-auth".into(),
+            format!("--trusted-ca-file={}", write(&folder, "ca.crt", &authority.certificate)?),
+            format!("--cert-file={}", write(&folder, "tls.crt", serving.certificate)?),
+            format!("--key-file={}", write(&folder, "tls.key", serving.key)?),
+        ]);
+        let store = Self { endpoint, authority, root, process: Process::spawn(&mut command, folder.join("etcd.log"))? };
+        store.process.ready(store.access().http().get(format!("https://{}/health", store.endpoint))).await?;
+        Ok(store)
+    }
+
+    pub async fn protected() -> Result<Self> {
+        let store = Self::start().await?;
+        store.turn_authentication_on().await?;
+        Ok(store)
+    }
+
+    pub async fn turn_authentication_on(&self) -> Result<()> {
+        for (call, body) in [
+            ("user/add", json!({ "name": "root", "options": { "no_password": true } })),
+            ("user/grant", json!({ "user": "root", "role": "root" })),
+            ("enable", json!({})),
+        ] {
+            let request = self.access().http().post(format!("https://{}/v3/auth/{call}", self.endpoint));
+            request.body(body.to_string()).send().await?.error_for_status()?;
+        }
+        Ok(())
+    }
+
+    pub fn object(&self, name: &str) -> Value {
+        let pair = |pair: &Pair| {
+            let content = |text: &str| json!({ "content": BASE64_STANDARD.encode(text) });
+            json!({ "certificate": content(&pair.certificate), "privateKey": content(&pair.key) })
+        };
+        let tls = json!({ "certificateAuthority": pair(&self.authority), "clientCertificate": pair(&self.root) });
+        let spec = json!({ "driver": "etcd", "endpoints": [self.endpoint], "tlsConfig": tls });
+        json!({ "kind": "DataStore", "metadata": { "name": name }, "spec": spec })
+    }
+
+    fn access(&self) -> Access {
+        let authority = self.authority.certificate.clone();
+        Access { url: String::new(), authority, token: String::new(), client: Some(self.root.clone()) }
+    }
+}
