@@ -28,8 +28,11 @@ pub fn shape(arguments: TokenStream, item: TokenStream) -> TokenStream {
 fn settle_absence(field: &mut Field, view: bool) {
     let mut take = |marker: &str| field.attrs.extract_if(.., |attribute| attribute.path().is_ident(marker)).count() > 0;
     let (required, optional) = (take("required"), take("optional"));
-    let can_be_empty = matches!(&field.ty, Type::Path(ty) if ty.path.segments.last()
-        .is_some_and(|name| ["Option", "Vec", "BTreeMap"].iter().any(|container| name.ident == container)));
+    let is = |container| matches!(&field.ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|name| name.ident == container));
+    let can_be_empty = ["Option", "Vec", "BTreeMap"].into_iter().any(is);
+    if is("Vec") {
+        field.attrs.push(parse_quote!(#[serde(deserialize_with = "crate::exact")]));
+    }
     if !required && (view || optional || can_be_empty) {
         field.attrs.push(parse_quote!(#[serde(default, skip_serializing_if = "crate::is_default")]));
     }

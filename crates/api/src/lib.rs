@@ -28,6 +28,11 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// Reads a list with no room to spare, since objects are cached by the thousand.
+fn exact<'de, T: serde::Deserialize<'de>, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    <Box<[T]> as serde::Deserialize>::deserialize(from).map(Vec::from)
+}
+
 /// Go clients write an unset string as `""`.
 pub fn non_empty(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())

@@ -28,9 +28,9 @@ pub struct Meta {
     pub labels: Tags,
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: Tags,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::exact")]
     pub owner_references: Vec<Owner>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "crate::exact")]
     pub finalizers: Vec<String>,
 }
 

@@ -23,7 +23,7 @@ struct State<H> {
     interests: Interests<(Key, Topic)>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Topic {
     Number(u128),
     Freed,

@@ -1,8 +1,8 @@
 //! How a reader is told that what it read has changed.
 
 use std::{
-    collections::{HashMap, HashSet},
-    hash::{Hash, Hasher},
+    collections::BTreeMap,
+    ops::RangeInclusive,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
@@ -55,64 +55,46 @@ impl Waker {
     }
 }
 
-impl PartialEq for Waker {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.ptr_eq(&other.0)
-    }
-}
-
-impl Eq for Waker {}
-
-impl Hash for Waker {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_ptr().hash(state);
-    }
-}
-
 /// Who to wake when a topic changes. An interest is spent by its wake-up: the next read renews it.
 pub struct Interests<T> {
-    topics: HashMap<T, HashSet<Waker>>,
-    added_since_sweep: usize,
+    /// By topic and the waker's address. Most topics have one reader, so none gets a collection of its own.
+    all: BTreeMap<(T, usize), Waker>,
     left_by_sweep: usize,
 }
 
 impl<T> Default for Interests<T> {
     fn default() -> Self {
-        Self { topics: HashMap::new(), added_since_sweep: 0, left_by_sweep: 0 }
+        Self { all: BTreeMap::new(), left_by_sweep: 0 }
     }
 }
 
-impl<T: Hash + Eq> Interests<T> {
+impl<T: Ord + Clone> Interests<T> {
     pub fn add(&mut self, topic: T, waker: &Waker) {
         if !waker.is_alive() {
             return;
         }
-        self.added_since_sweep += usize::from(self.topics.entry(topic).or_default().insert(waker.clone()));
-        if self.added_since_sweep > self.left_by_sweep.max(1024) {
-            self.sweep();
+        self.all.insert((topic, waker.0.as_ptr().addr()), waker.clone());
+        // Readers that are gone would otherwise pile up on topics that never change.
+        if self.all.len() > 2 * self.left_by_sweep.max(512) {
+            self.all.retain(|_, waker| waker.is_alive());
+            self.left_by_sweep = self.all.len();
         }
     }
 
     pub fn wake(&mut self, topic: &T) {
-        self.topics.remove(topic).iter().flatten().for_each(Waker::wake);
+        self.all.extract_if(Self::readers(topic), |_, _| true).for_each(|(_, waker)| waker.wake());
     }
 
     pub fn is_wanted(&self, topic: &T) -> bool {
-        self.topics.get(topic).is_some_and(|wakers| wakers.iter().any(Waker::is_alive))
+        self.all.range(Self::readers(topic)).any(|(_, waker)| waker.is_alive())
     }
 
     pub fn wake_all(&mut self) {
-        self.topics.drain().flat_map(|(_, wakers)| wakers).for_each(|waker| waker.wake());
+        std::mem::take(&mut self.all).values().for_each(Waker::wake);
     }
 
-    /// Forgets readers that are gone, which would otherwise pile up on topics that never change.
-    fn sweep(&mut self) {
-        self.topics.retain(|_, wakers| {
-            wakers.retain(Waker::is_alive);
-            !wakers.is_empty()
-        });
-        self.left_by_sweep = self.topics.values().map(HashSet::len).sum();
-        self.added_since_sweep = 0;
+    fn readers(topic: &T) -> RangeInclusive<(T, usize)> {
+        (topic.clone(), 0)..=(topic.clone(), usize::MAX)
     }
 }
 
@@ -128,7 +110,7 @@ mod tests {
         for topic in 1..100_000 {
             interests.add(topic, &Arc::new(Signal::default()).waker());
         }
-        assert!(interests.topics.len() < 2048);
+        assert!(interests.all.len() < 2048);
         interests.wake(&0);
         assert!(alive.woken.load(Ordering::Acquire));
     }

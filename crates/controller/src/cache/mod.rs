@@ -259,7 +259,8 @@ impl<K: Resource> Index<K> {
     pub fn scan<T>(&self, value: &Key, waker: &Waker, read: impl FnOnce(&mut dyn Iterator<Item = &Arc<K>>) -> T) -> T {
         let store = &mut *self.cache.0.store.lock();
         store.interests.add(Topic::Index(self.number, value.clone()), waker);
-        let keys = store.indexes[self.number].1.get(value).into_iter().flatten();
+        let entries = store.indexes[self.number].1.range((value.clone(), Key::new("", ""))..);
+        let keys = entries.take_while(|(under, _)| under == value).map(|(_, key)| key);
         read(&mut keys.filter_map(|key| store.objects.get(key)))
     }
 }

@@ -10,12 +10,12 @@ use corten_api::{Key, Resource};
 use crate::Interests;
 
 pub type Indexer<K> = fn(&K) -> Vec<Key>;
-/// The keys of the objects under each value.
-type Entries = HashMap<Key, BTreeSet<Key>>;
+/// Each value, with the key of an object that has it.
+type Entries = BTreeSet<(Key, Key)>;
 /// Gets an object's key, and the object before and after a change.
 type Observer<K> = Box<dyn Fn(&Key, Option<&K>, Option<&K>) + Send>;
 
-#[derive(Hash, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Object(Key),
     Index(usize, Key),
@@ -121,6 +121,8 @@ impl<K: Resource> Store<K> {
 
     fn replace(&mut self, key: &Key, new: Option<Arc<K>>) {
         let repaired = self.unreadable.remove(key).is_some();
+        // One copy of the key serves the store, its indexes and its observers.
+        let key = &self.objects.get_key_value(key).map_or(key, |(kept, _)| kept).clone();
         let old = match &new {
             Some(new) => self.objects.insert(key.clone(), new.clone()),
             None => self.objects.remove(key),
@@ -130,13 +132,11 @@ impl<K: Resource> Store<K> {
         }
         for (number, (indexer, index)) in self.indexes.iter_mut().enumerate() {
             for value in old.iter().flat_map(|old| indexer(old)) {
-                if index.get_mut(&value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                    index.remove(&value);
-                }
+                index.remove(&(value.clone(), key.clone()));
                 self.interests.wake(&Topic::Index(number, value));
             }
             for value in new.iter().flat_map(|new| indexer(new)) {
-                index.entry(value.clone()).or_default().insert(key.clone());
+                index.insert((value.clone(), key.clone()));
                 self.interests.wake(&Topic::Index(number, value));
             }
         }
