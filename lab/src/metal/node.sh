@@ -37,8 +37,9 @@ touch "$folder/up"
 
 while sleep 0.5; do
   [ -f /var/lib/kubelet/config.yaml ] || continue
+  bootstrap=$(find /etc/kubernetes -name bootstrap-kubelet.conf)
   kubelet --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf \
-    --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf "--node-ip=$address" \
+    "--bootstrap-kubeconfig=$bootstrap" "--node-ip=$address" \
     --cgroup-driver=cgroupfs --cgroups-per-qos=false --enforce-node-allocatable= --oom-score-adj=0 \
     --fail-swap-on=false --eviction-hard= --image-gc-high-threshold=100 || true
 done
