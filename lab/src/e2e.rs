@@ -86,7 +86,7 @@ impl E2e {
 
         // While the node is cordoned, the member cannot come back.
         api.patch("Node", "management", json!({ "spec": { "unschedulable": true } })).await;
-        workings.node.shell("kill -s KILL $(ctr -n k8s.io tasks ls | awk '{ print $2 }' | while read -r id; do grep -qas -e --name=corten-etcd-0 /proc/$id/cmdline && echo $id; done)")?;
+        workings.node.kill("--name=corten-etcd-0")?;
         api.within("corten-system").delete("Pod", "corten-etcd-0").await;
         api.within("corten-system")
             .until("Pod", "corten-etcd-0", |it| corten_lab::reason(it, "PodScheduled") == "Unschedulable")

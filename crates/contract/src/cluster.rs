@@ -1,7 +1,5 @@
 //! The InfraCluster contract: the owner, the endpoint, failure domains, and deletion after the last machine.
 
-use std::sync::Arc;
-
 use corten_api::{
     Object, Resource, Spec,
     capi::{self, Cluster, Contract, Endpoint, Initialization},
@@ -10,7 +8,7 @@ use corten_api::{
 use corten_controller::{Cache, Index, Pass, Reconciler, Wait, Wiring};
 use serde_json::json;
 
-use crate::{Workloads, workload::Workload};
+use crate::{Memory, Workloads};
 
 /// Whether the manager can watch the workload cluster's Nodes.
 pub const API_SERVER_AVAILABLE: &str = "APIServerAvailable";
@@ -80,12 +78,6 @@ struct Controller<B: Backend> {
     clusters: Cache<Cluster>,
     machines: Index<B::Machine>,
     workloads: Workloads,
-}
-
-#[derive(Default)]
-struct Memory<M> {
-    backend: M,
-    workload: Option<Arc<Workload>>,
 }
 
 impl<B: Backend> Reconciler for Controller<B> {

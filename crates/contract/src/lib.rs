@@ -13,3 +13,10 @@ pub use workload::{Workload, Workloads};
 pub fn permissions() -> Vec<Permission> {
     vec![Permission::read(Machine::KIND)]
 }
+
+/// What a contract's controller keeps between passes, beside its backend's own.
+#[derive(Default)]
+struct Memory<M> {
+    backend: M,
+    workload: Option<std::sync::Arc<workload::Workload>>,
+}

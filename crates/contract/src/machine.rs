@@ -11,7 +11,7 @@ use corten_api::{
 use corten_controller::{Cache, Pass, Reconciler, Secrets, Wait, Waker, Wiring};
 use serde_json::{Value, json};
 
-use crate::{Workloads, node, workload::Workload};
+use crate::{Memory, Workloads, node};
 
 /// Whether the server's Node carries the providerID.
 pub const NODE_LINKED: &str = "NodeLinked";
@@ -116,12 +116,6 @@ struct Controller<B> {
     clusters: Cache<Cluster>,
     secrets: Secrets,
     workloads: Workloads,
-}
-
-#[derive(Default)]
-struct Memory<M> {
-    backend: M,
-    workload: Option<Arc<Workload>>,
 }
 
 impl<B: Backend> Reconciler for Controller<B> {

@@ -49,10 +49,15 @@ impl DataStore {
             ("user/grant", json!({ "user": "root", "role": "root" })),
             ("enable", json!({})),
         ] {
-            let request = self.access().http().post(format!("https://{}/v3/auth/{call}", self.endpoint));
-            request.body(body.to_string()).send().await?.error_for_status()?;
+            self.call(&format!("auth/{call}"), body).await?;
         }
         Ok(())
+    }
+
+    /// etcd's JSON gateway, which takes no client certificate once authentication is on.
+    pub async fn call(&self, path: &str, body: Value) -> Result<Value> {
+        let request = self.access().http().post(format!("https://{}/v3/{path}", self.endpoint));
+        Ok(serde_json::from_str(&request.body(body.to_string()).send().await?.error_for_status()?.text().await?)?)
     }
 
     pub fn object(&self, name: &str) -> Value {

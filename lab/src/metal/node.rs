@@ -37,6 +37,15 @@ impl Node {
         output(command.args(["--mount", "--uts", "--net", "sh", "-ec", script]))
     }
 
+    /// Kills each container whose command line holds `word`.
+    pub fn kill(&self, word: &str) -> Result<()> {
+        let tasks = "ctr -n k8s.io tasks ls | awk 'NR > 1 { print $2 }'";
+        self.shell(&format!(
+            "kill -s KILL $(for id in $({tasks}); do ! grep -qase '{word}' /proc/$id/cmdline || echo $id; done)"
+        ))
+        .map(drop)
+    }
+
     pub fn load(&self, tags: &[String], programs: &[PathBuf]) -> Result<()> {
         let archive = image::build(tags, programs)?;
         self.shell(&format!("ctr -n k8s.io images import '{}'", archive.display()))?;
@@ -48,7 +57,7 @@ impl Drop for Node {
     /// A container's control groups are the one thing that would outlive the namespaces.
     fn drop(&mut self) {
         let _ = self.shell(
-            "rm -f /var/lib/kubelet/config.yaml; ip link set lo down; rm /run/containerd/containerd.sock
+            "kill -s KILL $(cat /run/containerd.pid)
             runc='runc --root /run/containerd/runc/k8s.io'; for id in $($runc list -q); do $runc delete -f $id || true; done",
         );
     }

@@ -32,6 +32,7 @@ restrict_oom_score_adj = true
 cni.bin_dir = "/usr/lib/cni"
 EOF
 containerd --config "$folder/containerd.toml" >"$folder/containerd.log" 2>&1 &
+echo $! >/run/containerd.pid
 until ctr version >/dev/null 2>&1; do sleep 0.1; done
 touch "$folder/up"
 

@@ -60,3 +60,28 @@ async fn the_requirements_examples_apply_unchanged_and_render_for_their_version(
     }
     site.s.finish().await;
 }
+
+#[tokio::test]
+async fn a_cluster_class_makes_a_hosted_control_plane_and_upgrades_it() {
+    let site = Site::new(Tier::Cluster).await;
+    let api = &site.s.api;
+    let template = |kind: &str, spec| json!({ "kind": kind, "metadata": { "name": "t" }, "spec": { "template": { "spec": spec } } });
+    api.apply(template("StewardControlPlaneTemplate", json!({ "scheduler": { "extraArgs": ["--v=3"] } }))).await;
+    api.apply(template("MaasClusterTemplate", json!({ "dnsDomain": "maas" }))).await;
+    let reference = |kind| json!({ "templateRef": { "apiVersion": api.api_version(kind), "kind": kind, "name": "t" } });
+    let class = json!({ "controlPlane": reference("StewardControlPlaneTemplate"), "infrastructure": reference("MaasClusterTemplate") });
+    api.apply(json!({ "kind": "ClusterClass", "metadata": { "name": "hosted" }, "spec": class })).await;
+    let topology = json!({ "classRef": { "name": "hosted" }, "version": "v1.33.4", "controlPlane": { "replicas": 3 } });
+    api.apply(json!({ "kind": "Cluster", "metadata": { "name": "c" }, "spec": { "topology": topology } })).await;
+    let deployment = api.until_all("Deployment", |all| all.len() == 1).await.remove(0);
+    assert!(deployment["spec"]["replicas"] == 3 && has_flag(container(&deployment, "kube-scheduler"), "--v=3"));
+
+    api.play_rollout(&deployment).await;
+    api.until_all(PLANE, |all| all[0]["status"]["version"] == "v1.33.4").await;
+    api.patch("Cluster", "c", json!({ "spec": { "topology": { "version": "v1.34.3" } } })).await;
+    let is_new = |deployment: &serde_json::Value| {
+        container(deployment, "kube-apiserver")["image"] == "registry.k8s.io/kube-apiserver:v1.34.3"
+    };
+    api.until_all("Deployment", |all| is_new(all[0])).await;
+    site.s.finish().await;
+}

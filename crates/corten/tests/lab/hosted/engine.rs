@@ -40,6 +40,14 @@ async fn a_ready_tenant_has_what_a_worker_needs_and_sleeps_and_wakes_with_its_da
     let own = inside.within("default").until("Endpoint", "kubernetes", |_| true).await;
     assert_eq!(own["subsets"][0]["addresses"][0]["ip"], address);
 
+    inside.apply(json!({ "kind": "Node", "metadata": { "name": "old" } })).await;
+    inside.set_status("Node", "old", json!({ "nodeInfo": { "kubeletVersion": "v1.31.0" } })).await;
+    let version = |version| json!({ "spec": { "kubernetes": { "version": version } } });
+    api.patch(TENANT, "t", version("v1.35.0")).await;
+    let held = api.until(TENANT, "t", |it| reason(it, "UpgradeAllowed") == "VersionSkew").await;
+    assert_says(message(&held, "UpgradeAllowed"), &["Node old runs v1.31.0", "stays at v1.34.3"]);
+    api.patch(TENANT, "t", version("v1.34.3")).await;
+
     let scale = |replicas| json!({ "spec": { "controlPlane": { "deployment": { "replicas": replicas } } } });
     api.patch(TENANT, "t", scale(0)).await;
     api.until_reason(TENANT, "t", "Sleeping").await;

@@ -1,6 +1,6 @@
 //! What tenants may and may not do in a datastore that they share.
 
-use corten_lab::{Tier, hosting::DataStore, name};
+use corten_lab::{Scenario, Tier, hosting::DataStore, name};
 use serde_json::json;
 
 use super::{Site, TENANT, tenant};
@@ -138,5 +138,31 @@ async fn a_restored_tenant_has_its_objects_and_its_old_kubeconfig_works() {
     assert!(restored, "{said}");
     api.until_ready(TENANT, "t").await;
     assert_eq!(site.enter(&kubeconfig).await.get("ConfigMap", "note").await["data"]["text"], "kept");
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn the_etcd_that_corten_installs_gets_certificates_and_authentication_and_is_defragmented() {
+    let s = Scenario::in_namespace(crate::private_lab().await, "corten-system").await;
+    let store = DataStore::start().await.unwrap();
+    let mut revision = json!(0);
+    for _ in 0..80 {
+        let put = store.call("kv/put", json!({ "key": "AAAA", "value": "A".repeat(1_400_000) })).await;
+        revision = put.unwrap()["header"]["revision"].take();
+    }
+    store.call("kv/compaction", json!({ "revision": revision, "physical": true })).await.unwrap();
+
+    let mut site = Site::on(s, store).await;
+    site.s.start_with(|launch| launch.args(["--tenant-certificate-life=3s", "--tenant-check-interval=1s"])).await;
+    let api = site.s.api.clone();
+    api.annotate("DataStore", "corten-system", "corten/managed-etcd", Some("corten-system")).await;
+    api.until_ready("DataStore", "corten-system").await;
+    let (authority, member) =
+        (site.secret("corten-etcd-ca", "ca.crt").await, site.secret("corten-etcd-member", "tls.crt").await);
+    api.until("Secret", "corten-etcd-member", |it| corten_lab::secret_text(it, "tls.crt") != member).await;
+    assert_eq!(site.secret("corten-etcd-member", "ca.crt").await, authority);
+    site.s.manager().until_log(|log| log.contains("Defragmented")).await;
+    assert!(site.root().size(&site.store.endpoint).await.unwrap().allocated < 10 << 20);
+    site.s.start_with(|launch| launch.args(["--tenant-certificate-life=1h"])).await;
     site.s.finish().await;
 }
