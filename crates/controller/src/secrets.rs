@@ -37,7 +37,8 @@ impl Secrets {
         let cell = {
             let state = &mut *self.state.lock();
             state.interests.add(key.clone(), waker);
-            if !state.kept.contains_key(key) {
+            // Only before the map grows, which keeps the cost of each read constant.
+            if state.kept.len() == state.kept.capacity() {
                 state.kept.retain(|key, _| state.interests.is_wanted(key));
             }
             state.kept.entry(key.clone()).or_default().clone()

@@ -109,10 +109,13 @@ impl Installation {
                 "clientConfig": self.client(&path),
                 "failurePolicy": "Ignore",
                 "matchPolicy": match_policy,
-                // Controllers' own writes to metadata are most of the traffic, and need no review.
+                // The manager's writes, and others' to metadata, are most of the traffic, and need no review.
                 "matchConditions": [{
                     "name": "spec-changes",
                     "expression": "has(object.spec) && (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)",
+                }, {
+                    "name": "not-the-managers-own",
+                    "expression": format!("request.userInfo.username != 'system:serviceaccount:{}:{NAME}'", self.namespace),
                 }],
                 "rules": [{ "apiGroups": [kind.group], "apiVersions": [kind.version], "operations": ["CREATE", "UPDATE"], "resources": [kind.plural] }],
                 "sideEffects": "None",
