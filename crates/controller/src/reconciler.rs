@@ -32,6 +32,8 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// The first is added. Any of them holds up deletion until `clean_up` succeeds.
     const FINALIZERS: &'static [&'static str];
+    /// The annotations that pause an object.
+    const PAUSES: &'static [&'static str] = &[capi::PAUSED];
     /// False for a kind whose status is another controller's.
     const WRITES_STATUS: bool = true;
     /// The least time between passes over one object, for one that sums up many others.
@@ -223,7 +225,7 @@ impl<R: Reconciler> Runner<R> {
 
     async fn advance(&self, pass: &mut Pass<R::Spec>, track: &mut Track<R::Memory>) -> Result<(), Wait> {
         if let Some(why) = self.why_paused(pass) {
-            pass.set_condition(PAUSED, true, "Paused", why);
+            pass.set_condition(PAUSED, true, "Paused", &why);
             track.counted = Some(Counted::new(R::Spec::KIND, "Paused"));
             if R::WRITES_STATUS {
                 pass.write_status().await?;
@@ -260,12 +262,12 @@ impl<R: Reconciler> Runner<R> {
         outcome
     }
 
-    fn why_paused(&self, pass: &Pass<R::Spec>) -> Option<&'static str> {
-        if pass.object.metadata.annotation(capi::PAUSED).is_some() {
-            return Some("Remove the annotation cluster.x-k8s.io/paused to go on");
+    fn why_paused(&self, pass: &Pass<R::Spec>) -> Option<String> {
+        if let Some(name) = R::PAUSES.iter().find(|name| pass.object.metadata.annotation(name).is_some()) {
+            return Some(format!("Remove the annotation {name} to go on"));
         }
         let cluster = self.clusters.get(&self.reconciler.cluster(&pass.object, &pass.waker)?, &pass.waker)?;
-        cluster.spec.paused.then_some("Clear spec.paused on the Cluster to go on")
+        cluster.spec.paused.then(|| "Clear spec.paused on the Cluster to go on".into())
     }
 }
 

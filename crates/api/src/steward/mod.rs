@@ -22,6 +22,9 @@ pub const GROUP: &str = "steward.butlerlabs.dev";
 /// On a tenant: its keys stay in the datastore when it is deleted.
 pub const KEEP_DATA: &str = "corten/keep-data";
 
+/// On a tenant: its StewardControlPlane still wants it, so deleting it stops and erases nothing.
+pub const IN_USE: &str = "corten/control-plane";
+
 pub fn provider_definitions() -> Vec<Definition> {
     vec![
         Definition::of::<StewardControlPlaneSpec>("A Cluster's control plane, run as pods in the management cluster.")

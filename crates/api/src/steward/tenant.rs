@@ -189,6 +189,8 @@ pub struct NetworkProfile {
 /// What the engine has made. Its parts have the shapes that Steward gives them.
 #[shape]
 pub struct TenantControlPlaneStatus {
+    /// A copy of the annotation `corten/tenant`, which `kubectl replace` drops.
+    pub record: Option<String>,
     /// `host:port`.
     pub control_plane_endpoint: Option<String>,
     /// The Deployment's and the Service's state, and the version that is running.

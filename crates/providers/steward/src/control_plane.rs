@@ -8,7 +8,7 @@ use corten_api::{
     capi::{self, Cluster, Endpoint},
     condition::READY,
     loose::Manifest,
-    steward::{KEEP_DATA, StewardControlPlane, StewardControlPlaneSpec, TenantControlPlane, Version},
+    steward::{IN_USE, KEEP_DATA, StewardControlPlane, StewardControlPlaneSpec, TenantControlPlane, Version},
 };
 use corten_controller::{Cache, Kube, Leadership, Pass, Patch, Reconciler, Secrets, Wait, Wiring};
 use serde_json::json;
@@ -19,6 +19,8 @@ use crate::{
     status,
 };
 
+/// Its tenant has served, and so has data and a CA that a new one would not.
+const HAS_SERVED: &str = "corten/has-served";
 const VERSION_ACCEPTED: &str = "VersionAccepted";
 const INFRASTRUCTURE_PATCHED: &str = "InfrastructureClusterPatched";
 
@@ -79,7 +81,7 @@ impl Reconciler for ControlPlanes {
                 .patch(&tenant.metadata, Patch::Merge(json!({ "metadata": { "annotations": { KEEP_DATA: keep } } })))
                 .await?;
         }
-        site.tenants.discard(&tenant.metadata, &[]).await?;
+        site.tenants.discard(&tenant.metadata, &[IN_USE]).await?;
         let why = tenant
             .status
             .conditions
@@ -149,7 +151,10 @@ impl ControlPlanes {
 
         // Cluster API starts on workers as soon as it hears "initialized", so the Secrets come first.
         self.publish_secrets(pass, &cluster, &site, &tenant).await?;
-        if status::is_serving(&tenant) { Ok(()) } else { Err(status::why_not_serving(&tenant)) }
+        if !status::is_serving(&tenant) {
+            return Err(status::why_not_serving(&tenant));
+        }
+        Ok(pass.annotate(HAS_SERVED, Some("true")).await?)
     }
 
     async fn ensure_tenant(
@@ -165,16 +170,7 @@ impl ControlPlanes {
         };
         findings.errors.first().map_or(Ok(()), |problem| Err(invalid(problem)))?;
         let present = site.tenants.get(&site.tenant, &pass.waker);
-        // One with no controller is taken over: that is what a restore leaves.
-        if present.as_ref().is_some_and(|it| {
-            it.metadata.owner_references.iter().any(|owner| owner.controller)
-                && !is_ours(&it.metadata, &plane.metadata, site)
-        }) {
-            return Err(Wait::fault(
-                "TenantNameTaken",
-                format!("TenantControlPlane {} belongs to something else; choose another name", site.tenant),
-            ));
-        }
+        check_claim(present.as_deref(), &plane.metadata, cluster, site)?;
 
         let mut version: Version = plane.spec.version.parse().map_err(|why| invalid(&why))?;
         let mut accepted = Ok(());
@@ -197,7 +193,14 @@ impl ControlPlanes {
         let passed_on =
             |(name, _): &(&str, &str)| *name == KEEP_DATA || !(name.starts_with("corten/") || *name == capi::PAUSED);
         let metadata = Meta {
-            labels: plane.metadata.labels.clone(),
+            labels: plane.metadata.labels.with(capi::CLUSTER_NAME, &cluster.metadata.name),
+            // None can be added to an object that is being deleted.
+            finalizers: Vec::from_iter(
+                present
+                    .as_ref()
+                    .is_none_or(|it| !it.metadata.is_deleting() || it.metadata.has_finalizer(IN_USE))
+                    .then(|| IN_USE.into()),
+            ),
             annotations: plane.metadata.annotations.iter().filter(passed_on).collect(),
             owner_references: Vec::from_iter(
                 site.is_local().then(|| Owner::controlling(StewardControlPlane::KIND, &plane.metadata)),
@@ -215,6 +218,24 @@ impl ControlPlanes {
             .ensure(manifest, &pass.waker)
             .await
             .map_err(|error| if error.is_invalid() { invalid(&error) } else { error.into() })
+    }
+}
+
+/// Whether the control plane may make its tenant, or use the one that is there.
+fn check_claim(tenant: Option<&TenantControlPlane>, plane: &Meta, cluster: &Cluster, site: &Site) -> Result<(), Wait> {
+    let (key, cluster) = (&site.tenant, cluster.metadata.name.as_str());
+    // A restore leaves a tenant with its labels and no owner.
+    let is_stray = |it: &Meta| it.owner_references.is_empty() && it.label(capi::CLUSTER_NAME) == Some(cluster);
+    match tenant.map(|tenant| &tenant.metadata) {
+        None if plane.annotation(HAS_SERVED).is_some() => {
+            let cure = format!("Restore it, or remove the annotation {HAS_SERVED} to start an empty one with a new CA");
+            Err(Wait::fault("TenantLost", format!("TenantControlPlane {key} has gone. {cure}")))
+        }
+        Some(tenant) if !is_ours(tenant, plane, site) && !is_stray(tenant) => {
+            let cure = format!("Choose another name, or hand it over by labelling it {}={cluster}", capi::CLUSTER_NAME);
+            Err(Wait::fault("TenantNameTaken", format!("TenantControlPlane {key} is not this Cluster's. {cure}")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{
 /// On a StewardControlPlane: which key of the tenant's admin kubeconfig Cluster API gets.
 const KUBECONFIG_KEY: &str = "steward.butlerlabs.dev/kubeconfig-secret-key";
 
+const TENANT: &str = "steward.butlerlabs.dev/tcp";
+
 impl ControlPlanes {
     pub async fn publish_secrets(
         &self,
@@ -45,7 +47,7 @@ impl ControlPlanes {
                 (capi::CLUSTER_NAME, &**name),
                 ("steward.butlerlabs.dev/secret", purpose),
                 ("steward.butlerlabs.dev/cluster", name),
-                ("steward.butlerlabs.dev/tcp", site.tenant.name()),
+                (TENANT, site.tenant.name()),
             ];
             let mut secret = Secret {
                 metadata: Meta {
@@ -57,7 +59,8 @@ impl ControlPlanes {
                 ..Secret::default()
             };
             // When the control plane has the Cluster's name, `<cluster>-ca` is the tenant's own, and needs only labels.
-            if !(site.is_local() && source.metadata.key() == key) {
+            let is_source = site.is_local() && source.metadata.key() == key;
+            if !is_source {
                 secret.metadata.labels = secret.metadata.labels.with("steward.butlerlabs.dev/component", "capi");
                 for (from, to) in keys {
                     let missing = || {
@@ -73,6 +76,13 @@ impl ControlPlanes {
                 }
             }
             let present = self.secrets.get(&key, &pass.waker).await?;
+            if present.as_ref().is_some_and(|it| !is_source && it.metadata.label(TENANT) != Some(site.tenant.name())) {
+                let cure = "Delete it if nothing needs it, or give the Cluster another name";
+                return Err(Wait::fault(
+                    "NameTaken",
+                    format!("Secret {key} exists and is not this control plane's. {cure}"),
+                ));
+            }
             let is_current = |it: &Secret| {
                 it.metadata.label(capi::CLUSTER_NAME) == Some(name)
                     && secret.data.iter().all(|(key, value)| it.data.get(key) == Some(value))

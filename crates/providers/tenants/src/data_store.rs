@@ -76,9 +76,9 @@ impl Reconciler for DataStores {
 
 impl DataStores {
     pub fn new(wiring: &mut Wiring, stores: Arc<Stores>, issuer: Arc<Issuer>, settings: &Settings) -> Self {
-        let users = wiring.cache::<TenantControlPlane>().index(|tenant| {
-            Vec::from_iter(Record::read(&tenant.metadata).ok().flatten().map(|it| Key::new("", &it.data_store)))
-        });
+        let users = wiring
+            .cache::<TenantControlPlane>()
+            .index(|tenant| Vec::from_iter(Record::read(tenant).ok().flatten().map(|it| Key::new("", &it.data_store))));
         let (home, namespace) =
             (wiring.manager.settings.system_namespace.clone(), wiring.manager.settings.namespace.clone());
         Self { stores, issuer, users, check_interval: settings.check_interval, home, namespace }

@@ -3,10 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use corten_api::{Meta, core::Secret};
-use corten_controller::{Kube, Manager, Secrets, Wait, Waker};
+use corten_api::{Meta, Resource, core::Secret};
+use corten_controller::{Kube, Manager, Patch, Secrets, Wait, Waker};
 use corten_pki::{Identity, Subject};
 use jiff::Timestamp;
+use serde_json::json;
+
+use crate::record::ANNOTATION;
 
 /// Set to nothing, this has the Secret made anew. It then holds the time of that.
 const ROTATE: &str = "certs.steward.butlerlabs.dev/rotate";
@@ -79,7 +82,15 @@ impl Desk<'_> {
     ) -> Result<Arc<Secret>, Wait> {
         let present = self.read(&meta).await?;
         match present.clone().filter(|secret| secret.metadata.annotation(ROTATE) != Some("")) {
-            Some(secret) => Ok(self.note(secret)),
+            Some(secret) => {
+                // It was kept when an earlier tenant of this name was deleted.
+                if secret.metadata.annotation(ANNOTATION).is_some() {
+                    let patch = json!({ "metadata": { "ownerReferences": meta.owner_references, "annotations": { ANNOTATION: null } } });
+                    self.issuer.kube.patch::<Secret>(Secret::KIND, &secret.metadata, Patch::Merge(patch)).await?;
+                    self.issuer.secrets.forget(&meta.key());
+                }
+                Ok(self.note(secret))
+            }
             None => {
                 let files = make(present.as_deref(), &mut meta).await?;
                 self.store(build(meta, files), present).await

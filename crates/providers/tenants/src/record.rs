@@ -1,10 +1,13 @@
 //! What ties a tenant to its CA and to its data. On a mismatch nothing is generated, started or erased.
 
-use corten_api::{Meta, non_empty, steward::TenantControlPlane};
+use corten_api::{non_empty, steward::TenantControlPlane};
 use corten_controller::Wait;
 use serde::{Deserialize, Serialize};
 
 pub const ANNOTATION: &str = "corten/tenant";
+
+/// The Secrets from which everything else is issued again.
+pub const AUTHORITIES: [&str; 3] = ["ca", "front-proxy-ca-certificate", "sa-certificate"];
 
 /// Kept in an annotation, since a move or a restore drops the status.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,8 +30,12 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn read(meta: &Meta) -> Result<Option<Self>, Wait> {
-        meta.annotation(ANNOTATION).map(serde_json::from_str).transpose().map_err(|error| {
+    pub fn read(tenant: &TenantControlPlane) -> Result<Option<Self>, Wait> {
+        Self::parse(tenant.metadata.annotation(ANNOTATION).or(tenant.status.record.as_deref()))
+    }
+
+    pub fn parse(text: Option<&str>) -> Result<Option<Self>, Wait> {
+        text.map(serde_json::from_str).transpose().map_err(|error| {
             Wait::fault(
                 "TenantRecordUnreadable",
                 format!(

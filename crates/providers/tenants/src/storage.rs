@@ -107,7 +107,15 @@ impl Store {
     }
 
     pub async fn tenure(&self, record: &Record, tenant: &Key) -> Result<Tenure, Wait> {
-        let held = self.etcd.get(&schema_key(record)).await.map_err(|error| self.failed(error))?;
+        self.tenure_of(&schema_key(record), record, tenant).await
+    }
+
+    pub async fn user_tenure(&self, record: &Record, tenant: &Key) -> Result<Tenure, Wait> {
+        self.tenure_of(&user_key(record), record, tenant).await
+    }
+
+    async fn tenure_of(&self, key: &str, record: &Record, tenant: &Key) -> Result<Tenure, Wait> {
+        let held = self.etcd.get(key).await.map_err(|error| self.failed(error))?;
         Ok(held.map_or(Tenure::Unclaimed, |held| tenure(&held, record, tenant)))
     }
 
@@ -140,7 +148,7 @@ impl Store {
             let held = self.etcd.put_if_absent(&key, deed(record, tenant).as_bytes()).await.map_err(failed)?;
             if let Tenure::Taken(other) = tenure(&held, record, tenant) {
                 let whose = if other == tenant.to_string() {
-                    "an earlier tenant of this name, whose data was kept"
+                    "an earlier tenant of this name, whose CA is gone"
                 } else {
                     "another tenant"
                 };
@@ -153,8 +161,7 @@ impl Store {
     /// Removes whatever the datastore says is this tenant's, the deeds last.
     pub async fn erase(&self, record: &Record, tenant: &Key, leadership: &Leadership) -> Result<(), Wait> {
         let failed = |error| self.failed(error);
-        let held = self.etcd.get(&user_key(record)).await.map_err(failed)?;
-        let has_user = held.is_some_and(|held| tenure(&held, record, tenant) == Tenure::Ours);
+        let has_user = self.user_tenure(record, tenant).await? == Tenure::Ours;
         if self.tenure(record, tenant).await? != Tenure::Ours {
             return Ok(());
         }

@@ -259,3 +259,48 @@ async fn the_kubeadm_bootstrap_provider_may_read_control_planes() {
     assert_eq!(s.kubectl(&["auth", "can-i", "get", "stewardcontrolplanes", bootstrap]).await.trim(), "yes");
     s.finish().await;
 }
+
+#[tokio::test]
+async fn a_tenant_deleted_from_under_its_control_plane_is_neither_erased_nor_made_anew() {
+    let site = Site::new(Tier::Api).await;
+    let api = &site.s.api;
+    play_plane(api, "c", "UnheardOfCluster", json!({ "version": "v1.34.3", "dataStoreSchema": "c" })).await;
+    let deployment = site.deployment("c").await;
+    site.root().put(b"/c/key", b"1").await.unwrap();
+    api.delete(TENANT, "c").await;
+    api.until(PLANE, "c", |it| message(it, "Ready").contains("runs on until")).await;
+    assert!(site.root().has_keys("/c/").await.unwrap());
+    assert_eq!(api.get("Deployment", "c").await["metadata"]["uid"], deployment["metadata"]["uid"]);
+    api.delete(PLANE, "c").await;
+    api.until_gone(PLANE, "c").await;
+    assert!(!site.root().has_keys("/c/").await.unwrap());
+
+    let s = without_engine(site.s).await;
+    play_plane(&s.api, "d", "UnheardOfCluster", json!({ "version": "v1.34.3" })).await;
+    play_secrets(&s.api, "d").await;
+    play_serving(&s.api, "d", "v1.34.3").await;
+    s.api.until_ready(PLANE, "d").await;
+    s.api.delete(TENANT, "d").await;
+    s.api.patch(TENANT, "d", json!({ "metadata": { "finalizers": null } })).await;
+    s.api.until_reason(PLANE, "d", "TenantLost").await;
+    assert!(s.api.list(TENANT).await.is_empty());
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_control_plane_takes_over_no_tenant_and_no_secret_unasked() {
+    let s = without_engine(crate::scenario(Tier::Api).await).await;
+    let api = &s.api;
+    api.apply(super::tenant("c", json!({}))).await;
+    api.apply_secret("c-ca", json!({ "tls.key": "someone's" })).await;
+    play_plane(api, "c", "UnheardOfCluster", json!({ "version": "v1.34.3" })).await;
+    api.until_reason(PLANE, "c", "TenantNameTaken").await;
+    s.kubectl(&["label", "tenantcontrolplane/c", "cluster.x-k8s.io/cluster-name=c"]).await;
+    play_secrets(api, "c").await;
+    play_serving(api, "c", "v1.34.3").await;
+    api.until_reason(PLANE, "c", "NameTaken").await;
+    assert_eq!(secret_text(&api.get("Secret", "c-ca").await, "tls.key"), "someone's");
+    api.delete("Secret", "c-ca").await;
+    api.until_ready(PLANE, "c").await;
+    s.finish().await;
+}

@@ -10,6 +10,11 @@ async fn add(site: &Site, name: &str, schema: &str) {
     site.s.api.apply(tenant(name, json!({ "dataStoreSchema": schema }))).await;
 }
 
+async fn corten_tenants(site: &Site, folder: &std::path::Path, arguments: &[&str]) -> (bool, String) {
+    let output = site.s.lab.command().current_dir(folder).arg("tenants").args(arguments).output().await.unwrap();
+    (output.status.success(), String::from_utf8(output.stderr).unwrap())
+}
+
 async fn as_tenant(site: &Site, name: &str) -> corten_etcd::Client {
     let secret = format!("{name}-datastore-certificate");
     site.etcd(&site.secret(&secret, "server.crt").await, &site.secret(&secret, "server.key").await)
@@ -111,10 +116,7 @@ async fn a_deletion_that_the_datastore_holds_up_says_so_and_can_leave_the_data_b
 async fn a_restored_tenant_has_its_objects_and_its_old_kubeconfig_works() {
     let site = Site::new(Tier::Api).await.with_pods();
     let (api, folder) = (&site.s.api, corten_lab::scratch("backup").unwrap());
-    let corten = async |arguments: &[&str]| {
-        let output = site.s.lab.command().current_dir(&folder).arg("tenants").args(arguments).output().await.unwrap();
-        (output.status.success(), String::from_utf8(output.stderr).unwrap())
-    };
+    let corten = async |arguments: &[&str]| corten_tenants(&site, &folder, arguments).await;
     // A fixed address, since the Service is made anew.
     api.apply(tenant("t", json!({ "networkProfile": { "address": "198.19.0.1" } }))).await;
     api.until_ready(TENANT, "t").await;
@@ -164,5 +166,68 @@ async fn the_etcd_that_corten_installs_gets_certificates_and_authentication_and_
     site.s.manager().until_log(|log| log.contains("Defragmented")).await;
     assert!(site.root().size(&site.store.endpoint).await.unwrap().allocated < 10 << 20);
     site.s.start_with(|launch| launch.args(["--tenant-certificate-life=1h"])).await;
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn a_restore_takes_a_resaved_file_and_changes_nothing_if_it_is_damaged_or_does_not_fit() {
+    let site = Site::new(Tier::Api).await;
+    let (api, folder) = (&site.s.api, corten_lab::scratch("backup").unwrap());
+    let restore = async |text: &str| {
+        std::fs::write(folder.join("other"), text).unwrap();
+        corten_tenants(&site, &folder, &["restore", "other", "--overwrite"]).await
+    };
+    add(&site, "t", "one").await;
+    api.play_rollout(&site.deployment("t").await).await;
+    api.until(TENANT, "t", |it| it["status"]["kubernetesResources"]["version"]["version"] == "v1.34.3").await;
+    site.root().put(b"/one/key", b"saved").await.unwrap();
+    assert!(corten_tenants(&site, &folder, &["backup", "t", "file", "-n", &api.namespace]).await.0);
+    let whole = std::fs::read_to_string(folder.join("file")).unwrap();
+
+    site.root().put(b"/one/key", b"later").await.unwrap();
+    api.patch(TENANT, "t", json!({ "spec": { "kubernetes": { "version": "v1.34.9" } } })).await;
+    // In base64, "saved" and "raved".
+    assert_says(&restore(&whole.replace("c2F2ZWQ=", "cmF2ZWQ=")).await.1, &["checksum"]);
+    assert_eq!(site.root().get("/one/key").await.unwrap().unwrap(), b"later");
+    let (restored, said) = restore(&format!("\u{feff}{}\r\n", whole.replace('\n', "\r\n"))).await;
+    assert!(restored, "{said}");
+    assert_eq!(site.root().get("/one/key").await.unwrap().unwrap(), b"saved");
+    assert_eq!(api.get(TENANT, "t").await["spec"]["kubernetes"]["version"], "v1.34.3");
+
+    api.delete(TENANT, "t").await;
+    api.until_all("Secret", |all| all.is_empty()).await;
+    add(&site, "t", "two").await;
+    api.until_reason(TENANT, "t", "WaitingForPods").await;
+    assert_says(&restore(&whole).await.1, &["schema one", "delete it first"]);
+    api.delete(TENANT, "t").await;
+    api.until_gone(TENANT, "t").await;
+    site.s.finish().await;
+}
+
+#[tokio::test]
+async fn a_tenant_finds_its_data_and_ca_after_a_replace_and_after_a_deletion_that_kept_them() {
+    let site = Site::new(Tier::Api).await;
+    let api = &site.s.api;
+    let record = async || {
+        let is_recorded = |it: &serde_json::Value| it["metadata"]["annotations"]["corten/tenant"].is_string();
+        let tenant =
+            api.until(TENANT, "t", |it| is_recorded(it) && corten_lab::reason(it, "Ready") == "WaitingForPods").await;
+        (tenant["metadata"]["annotations"]["corten/tenant"].clone(), site.secret("t-ca", "ca.key").await)
+    };
+    add(&site, "t", "t").await;
+    let first = record().await;
+    site.root().put(b"/t/key", b"1").await.unwrap();
+    api.patch(TENANT, "t", json!({ "metadata": { "annotations": null, "finalizers": null } })).await;
+    assert_eq!(record().await, first);
+
+    api.annotate(TENANT, "t", "corten/keep-data", Some("true")).await;
+    api.delete(TENANT, "t").await;
+    api.until_all("Secret", |all| all.len() == 3).await;
+    api.until_all("Service", |all| all.is_empty()).await;
+    add(&site, "t", "t").await;
+    assert_eq!(record().await, first);
+    api.delete(TENANT, "t").await;
+    api.until_all("Secret", |all| all.is_empty()).await;
+    assert!(!site.root().has_keys("/t/").await.unwrap());
     site.s.finish().await;
 }

@@ -10,9 +10,10 @@ use std::{net::IpAddr, sync::Arc};
 use corten_api::{
     Resource,
     admission::{Findings, Rules},
+    capi,
     loose::{ConfigMap, Deployment, DisruptionBudget, Manifest, Service},
     non_empty,
-    steward::{ServiceType, TenantControlPlane, TenantControlPlaneSpec, Version},
+    steward::{IN_USE, ServiceType, TenantControlPlaneSpec, Version},
 };
 use corten_controller::{Cache, Leadership, Pass, Reconciler, Wait, Waker, Wiring};
 use serde::Serialize;
@@ -44,8 +45,8 @@ pub struct Tenants {
 
 #[derive(Default)]
 pub struct Memory {
-    /// The connection through which the tenant's share of the datastore was last found in order.
-    checked_store: Option<Arc<Store>>,
+    /// The connection through which, and the ID under which, its share of the datastore was last found in order.
+    checked_store: Option<(Arc<Store>, String)>,
     inside: inside::Memory,
 }
 
@@ -55,6 +56,7 @@ impl Reconciler for Tenants {
 
     const FINALIZERS: &'static [&'static str] =
         &["finalizer.steward.butlerlabs.dev", "finalizer.steward.butlerlabs.dev/soot"];
+    const PAUSES: &'static [&'static str] = &[capi::PAUSED, PAUSED];
 
     async fn reconcile(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(), Wait> {
         let (object, mut findings) = (pass.object.clone(), Findings::default());
@@ -73,7 +75,7 @@ impl Reconciler for Tenants {
         let issued = self.certificates(pass, tenant, &record, &store, address).await?;
         let version = self.version(pass, &record, &issued).await?;
         (record.ca, record.target) = (Some(issued.fingerprint.clone()), Some(version.to_string()));
-        pass.annotate(ANNOTATION, Some(&record.text())).await?;
+        remember(pass, &record).await?;
 
         if let Some(egress) = workload::egress_configuration(tenant) {
             self.ensure(&self.config_maps, egress, &pass.waker).await?;
@@ -90,7 +92,7 @@ impl Reconciler for Tenants {
         let rollout = status::Rollout::of(&deployment);
         if rollout.is_complete() {
             record.running.clone_from(&record.target);
-            pass.annotate(ANNOTATION, Some(&record.text())).await?;
+            remember(pass, &record).await?;
         }
         status::show_rollout(pass, &deployment, &rollout, &record);
         rollout.serving(tenant)?;
@@ -100,12 +102,18 @@ impl Reconciler for Tenants {
         self.furnish(pass, &mut memory.inside, tenant, &oldest, address, &issued).await
     }
 
-    async fn clean_up(&self, pass: &mut TenantPass, _: &mut Memory) -> Result<(), Wait> {
-        self.remove(pass).await
-    }
-
-    fn ignores(&self, tenant: &TenantControlPlane) -> bool {
-        tenant.metadata.annotation(PAUSED).is_some()
+    async fn clean_up(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(), Wait> {
+        if !pass.object.metadata.has_finalizer(IN_USE) {
+            return self.remove(pass).await;
+        }
+        if let Err(wait) = self.reconcile(pass, memory).await {
+            pass.retry_later(&wait);
+        }
+        let cure = format!("To undo that, back it up, remove its finalizer {IN_USE}, and restore it");
+        Err(Wait::fault(
+            "InUse",
+            format!("This tenant was deleted, but runs on until its StewardControlPlane is. {cure}"),
+        ))
     }
 }
 
@@ -150,7 +158,10 @@ impl Tenants {
     async fn storage(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(Record, Arc<Store>), Wait> {
         let (object, key) = (pass.object.clone(), pass.object.metadata.key());
         let wanted = Record::new(&object, &self.settings.datastore);
-        let stored = Record::read(&object.metadata)?;
+        let stored = match Record::read(&object)? {
+            None => self.kept_record(pass).await?,
+            own => own,
+        };
         // Until it has a place, a tenant follows its spec, so that a wrong name or a clash can be corrected.
         let record = match stored {
             Some(stored) if stored.ca.is_some() || memory.checked_store.is_some() => stored,
@@ -161,12 +172,17 @@ impl Tenants {
         let is_running = self.deployments.peek(&key).is_some_and(|it| it.0.rest["spec"]["replicas"] != 0);
         let is_starting =
             record.ca.is_some() && !is_running && object.spec.control_plane.deployment.replicas != Some(0);
-        if !is_starting && memory.checked_store.as_ref().is_some_and(|checked| Arc::ptr_eq(checked, &store)) {
+        if !is_starting
+            && memory
+                .checked_store
+                .as_ref()
+                .is_some_and(|(checked, id)| Arc::ptr_eq(checked, &store) && *id == record.id)
+        {
             return Ok((record, store));
         }
 
         store.check_authentication().await?;
-        pass.annotate(ANNOTATION, Some(&record.text())).await?;
+        remember(pass, &record).await?;
         pass.hold().await?;
         if record.ca.is_some() && store.tenure(&record, &key).await? != Tenure::Ours {
             memory.checked_store = None;
@@ -178,7 +194,7 @@ impl Tenants {
         let made_by_steward =
             object.status.storage["setup"]["schema"] == record.schema.as_str() && record.running.is_some();
         store.claim(&record, &key, made_by_steward).await.inspect_err(|wait| pass.retry_later(wait))?;
-        memory.checked_store = Some(store.clone());
+        memory.checked_store = Some((store.clone(), record.id.clone()));
         Ok((record, store))
     }
 
@@ -224,6 +240,12 @@ impl Tenants {
         pass.condition(UPGRADE_ALLOWED, shown.as_ref().copied());
         Ok(if allowed.is_ok() { wanted } else { target })
     }
+}
+
+async fn remember(pass: &mut TenantPass, record: &Record) -> Result<(), Wait> {
+    pass.annotate(ANNOTATION, Some(&record.text())).await?;
+    pass.status.record = Some(record.text());
+    Ok(())
 }
 
 fn invalid(problem: &dyn std::fmt::Display) -> Wait {

@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use corten_api::{
-    Key, Resource,
+    Key, Meta, Resource,
     core::Secret,
     loose::{Any, POD},
     steward::KEEP_DATA,
 };
-use corten_controller::{Error, Kube, Patch, Selection, Wait};
+use corten_controller::{Error, Kube, Patch, Selection, Wait, Waker};
+use serde_json::json;
 
 use super::{TenantPass, Tenants};
-use crate::{record::Record, render::NAME};
+use crate::{
+    record::{ANNOTATION, AUTHORITIES, Record},
+    render::NAME,
+};
 
 const STEWARDS_SECRET_FINALIZER: &str = "finalizer.steward.butlerlabs.dev/datastore-secret";
 
@@ -28,9 +32,12 @@ impl Tenants {
     pub(super) async fn remove(&self, pass: &mut TenantPass) -> Result<(), Wait> {
         let meta = pass.object.metadata.clone();
         self.stop_pods(pass).await?;
-        match Record::read(&meta) {
-            _ if meta.annotation(KEEP_DATA).is_some_and(|keep| keep != "false") => {
-                pass.event("DataKept", "The tenant's keys stay in the datastore")
+        match Record::read(&pass.object) {
+            record if meta.annotation(KEEP_DATA).is_some_and(|keep| keep != "false") => {
+                if let Ok(Some(record)) = record {
+                    self.keep_authorities(pass, &record).await?;
+                }
+                pass.event("DataKept", "The tenant's keys and CAs stay, for the next tenant of this name");
             }
             Ok(None) => {}
             Ok(Some(record)) => {
@@ -58,6 +65,26 @@ impl Tenants {
             self.issuer.kube.patch::<Any>(Secret::KIND, seen, patch).await?;
         }
         Ok(())
+    }
+
+    /// Kept data is of no use without them. They also carry the record to the next tenant of this name.
+    async fn keep_authorities(&self, pass: &TenantPass, record: &Record) -> Result<(), Wait> {
+        let meta = &pass.object.metadata;
+        for role in AUTHORITIES {
+            let secret = Meta::named(&meta.sibling(&format!("{}-{role}", meta.name)));
+            let patch =
+                json!({ "metadata": { "ownerReferences": null, "annotations": { ANNOTATION: record.text() } } });
+            let kept = self.issuer.kube.patch::<Any>(Secret::KIND, &secret, Patch::Merge(patch)).await;
+            kept.map(drop).or_else(Error::ignore_not_found)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn kept_record(&self, pass: &TenantPass) -> Result<Option<Record>, Wait> {
+        let meta = &pass.object.metadata;
+        let secret =
+            self.issuer.secrets.get_once(&meta.sibling(&format!("{}-ca", meta.name)), &Waker::nobody()).await?;
+        Record::parse(secret.as_ref().and_then(|secret| secret.metadata.annotation(ANNOTATION)))
     }
 
     /// Succeeds once no pod is left.
