@@ -9,7 +9,7 @@ use corten_api::{
     ipam::{IPPool, REQUESTED_ADDRESS, Strategy},
     non_empty,
 };
-use corten_controller::{Pass, Reconciler, Reservation, Wait, Waker};
+use corten_controller::{Error, Pass, Reconciler, Reservation, Wait, Waker};
 
 use crate::{
     book::{Book, Claimant, Holder, RECORD, namespace, recorded},
@@ -46,13 +46,7 @@ impl<F: Flavour> Reconciler for Claims<F> {
 
     async fn clean_up(&self, pass: &mut Pass<F::Claim>, _: &mut Memory) -> Result<(), Wait> {
         let meta = &pass.object.metadata;
-        // The consumer's finalizer says that its server may still be using the address.
-        let garbage_collection = ["foregroundDeletion", "orphan"];
-        if let Some(other) = meta
-            .finalizers
-            .iter()
-            .find(|name| *name != F::CLAIM_FINALIZER && !garbage_collection.contains(&name.as_str()))
-        {
+        if let Some(other) = consumer::<F>(meta) {
             return Err(Wait::on(
                 "WaitingForConsumer",
                 format!("The address stays taken until its user removes the finalizer {other}"),
@@ -92,7 +86,11 @@ impl<F: Flavour> Claims<F> {
     async fn serve(&self, pass: &mut Pass<F::Claim>, memory: &mut Memory) -> Result<Key, Wait> {
         memory.reservation.take_if(|_| recorded(&pass.object.metadata).is_some());
         if let Some(address) = self.existing(pass).await? {
-            return self.confirm(pass, memory, &address).await;
+            let confirmed = self.confirm(pass, memory, &address).await;
+            if confirmed.is_err() {
+                self.free_if_unwanted(&address.metadata.key(), &pass.object.metadata).await?;
+            }
+            return confirmed;
         }
         // Only a claim that is waiting depends on its pool, whose status changes with every allocation.
         let pool = F::pool(&pass.object).map(|key| (self.book.pools.peek(&key), key));
@@ -158,21 +156,42 @@ impl<F: Flavour> Claims<F> {
         let (key, spec) = (metadata.key(), F::address(ip, range, &claim.metadata.key(), &pool.metadata.key()));
         let created = shelf.addresses.create(&Object { metadata, spec, ..Object::default() }).await;
         let confirmed = match created {
+            // No write to the claim follows, to show that it is still there.
+            Ok(_) if F::published(&claim.status).is_some() && pass.assure_current().await.is_err() => {
+                Err(Error::Outdated.into())
+            }
             Ok(address) => self.confirm(pass, memory, &address).await,
             Err(error) => Err(error.into()),
         };
-        // The claim may have chosen again or gone meanwhile, and then nobody else would free this.
-        let still_wants = |now: &Object<F::Claim>| {
-            recorded(&now.metadata) == Some(ip) && (!now.metadata.is_deleting() || F::published(&now.status).is_some())
-        };
-        if confirmed.is_err()
-            && let Some(address) =
-                shelf.addresses.read_afresh(&key).await?.filter(|it| F::read(&it.spec).claim == claim.metadata.name)
-            && shelf.claims.read_afresh(&claim.metadata.key()).await?.is_none_or(|now| !still_wants(&now))
-        {
-            shelf.addresses.discard(&address.metadata, &[F::ADDRESS_FINALIZER]).await?;
+        if confirmed.is_err() {
+            self.free_if_unwanted(&key, &claim.metadata).await?;
         }
         confirmed
+    }
+
+    /// The claim may have chosen again or gone meanwhile, and then nobody else would free its address.
+    async fn free_if_unwanted(&self, address: &Key, claim: &Meta) -> Result<(), Error> {
+        let shelf = F::shelf(&self.book);
+        while let Some(address) = shelf
+            .addresses
+            .read_afresh(address)
+            .await?
+            .filter(|it| is_ours(&it.metadata) && F::read(&it.spec).claim == claim.name)
+        {
+            let wants = |now: &Meta| {
+                recorded(now) == F::read(&address.spec).ip.parse().ok()
+                    && (!now.is_deleting() || consumer::<F>(now).is_some())
+            };
+            if shelf.claims.read_afresh(&claim.key()).await?.is_some_and(|now| wants(&now.metadata)) {
+                break;
+            }
+            match shelf.addresses.discard(&address.metadata, &[F::ADDRESS_FINALIZER]).await {
+                // The garbage collector edits an address as soon as its claim has gone.
+                Err(error) if error.is_conflict() => {}
+                done => return done,
+            }
+        }
+        Ok(())
     }
 
     /// Tells the claim of its address, unless the API server stored another IPAddress with that address first. Every
@@ -342,6 +361,11 @@ impl<F: Flavour> Claims<F> {
                 )
             })
     }
+}
+
+/// Another's finalizer on a claim says that a server may still be using the address.
+fn consumer<F: Flavour>(claim: &Meta) -> Option<&String> {
+    claim.finalizers.iter().find(|name| ![F::CLAIM_FINALIZER, "foregroundDeletion", "orphan"].contains(&name.as_str()))
 }
 
 fn is_ours(address: &Meta) -> bool {
