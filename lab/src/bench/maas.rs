@@ -62,13 +62,7 @@ pub async fn run(lab: &Lab, size: usize) -> Result<()> {
     let share = (maas.busy() - busy).div_duration_f64(took) / costs::WORKERS as f64 * 100.0;
     show(&format!("Settled for {SETTLED:?}"), format!("{writes:.0} Kubernetes writes, {share:.1}% of MAAS's workers"));
 
-    let start = Reading::take(&api).await?;
-    let (gone, ()) =
-        tokio::join!(collect(&api, "MaasMachine", size, |machine| machine.is_none()), api.delete("MaasMachine", ""));
-    gone?;
-    show(
-        "All deleted",
-        format!("{:.1?}, {} servers still held", start.at.elapsed(), maas.read(|state| state.held().len())),
-    );
+    let took = super::delete_all(&api, "MaasMachine").await?;
+    show("All deleted", format!("{:.1?}, {} servers still held", took, maas.read(|state| state.held().len())));
     show_usage(&manager)
 }

@@ -11,7 +11,7 @@ use corten_lab::{
 };
 use serde_json::{Value, json};
 
-use super::{Reading, collect, for_each, show, show_requests, show_usage};
+use super::{Reading, collect, delete_all, for_each, show, show_requests, show_usage};
 
 async fn add_pool(api: &Api) {
     let spec = json!({ "namePrefix": "pool", "gateway": "10.0.0.1", "pools": [{ "subnet": "10.0.0.0/16" }] });
@@ -71,9 +71,7 @@ async fn measure(api: &Api, manager: &Manager, start: Reading, kind: &str, size:
     show_requests("Kubernetes requests", reads, writes, size);
     show_usage(manager)?;
 
-    let start = Reading::take(api).await?;
-    let (gone, ()) = tokio::join!(collect(api, kind, size, |object| object.is_none()), api.delete(kind, ""));
-    gone?;
-    show("All deleted", format!("{:.1?}, {} addresses left", start.at.elapsed(), api.list("IPAddress").await.len()));
+    let took = delete_all(api, kind).await?;
+    show("All deleted", format!("{took:.1?}, {} addresses left", api.list("IPAddress").await.len()));
     show_usage(manager)
 }

@@ -87,6 +87,24 @@ async fn collect(
     Ok(seen.into_values().collect())
 }
 
+/// Deletes each by name, since one request for them all would time out.
+async fn delete_all(api: &Api, kind: &str) -> Result<Duration> {
+    let (all, start) = (api.list(kind).await, Instant::now());
+    let delete = for_each(all.len(), async |number| api.delete(kind, corten_lab::name(&all[number])).await);
+    let (mut left, mut listed) = (std::collections::HashSet::new(), false);
+    let gone = api.follow(kind, |name, object| {
+        listed |= name.is_empty();
+        if object.is_some() && !name.is_empty() {
+            left.insert(name.to_owned())
+        } else {
+            left.remove(name)
+        };
+        (listed && left.is_empty()).then_some(())
+    });
+    let (gone, ()) = tokio::join!(gone, delete);
+    gone.map(|()| start.elapsed())
+}
+
 /// Running totals. Requests are the API server's own count, less the lab's, so that they hold for any program.
 #[derive(Clone, Copy)]
 struct Reading {

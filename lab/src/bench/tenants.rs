@@ -11,7 +11,7 @@ use corten_lab::{
 };
 use serde_json::json;
 
-use super::{Reading, collect, for_each, show, show_requests, show_usage};
+use super::{Reading, collect, delete_all, for_each, show, show_requests, show_usage};
 
 const TENANT: &str = "TenantControlPlane";
 
@@ -37,10 +37,7 @@ pub async fn run(lab: &Arc<Lab>, size: usize) -> Result<()> {
     show_requests("Kubernetes requests", reads, writes, size);
     show_usage(&manager)?;
 
-    let start = Reading::take(&api).await?;
-    let (gone, ()) = tokio::join!(collect(&api, TENANT, size, |it| it.is_none()), api.delete(TENANT, ""));
-    gone?;
-    show("All deleted", format!("{:.1?}", start.at.elapsed()));
+    show("All deleted", format!("{:.1?}", delete_all(&api, TENANT).await?));
     show_usage(&manager)?;
 
     let _pods = Hosting::balancing(lab.clone(), api.clone()).with_pods();
