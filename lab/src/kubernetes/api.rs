@@ -211,6 +211,19 @@ impl Api {
         deleted.unwrap_or_else(|error| panic!("cannot delete {kind} {name}: {error:#}"));
     }
 
+    /// A plain deletion may overtake a finalizer that is just being added, as if that had been removed by force.
+    pub async fn delete_in_turn(&self, kind: &str, name: &str) {
+        loop {
+            let seen = json!({ "preconditions": { "resourceVersion": self.get(kind, name).await["metadata"]["resourceVersion"] } });
+            match self.send(Method::DELETE, &format!("{}/{name}", self.path(kind)), "application/json", &seen).await {
+                Err(error) if error.to_string().starts_with("409") => {}
+                deleted => {
+                    return drop(deleted.unwrap_or_else(|error| panic!("cannot delete {kind} {name}: {error:#}")));
+                }
+            }
+        }
+    }
+
     /// Shows `visit` every object of a kind, then each change (`None` when one goes), until it returns something.
     /// It is called with an empty name when the first list is complete.
     pub async fn follow<T>(&self, kind: &str, mut visit: impl FnMut(&str, Option<Value>) -> Option<T>) -> Result<T> {

@@ -325,7 +325,7 @@ async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str
                 1 => traps.push(s.kubernetes.once(["PATCH claims/", "POST ipaddresses"][number % 2], Fault::DropReply)),
                 2..5 if !alive.is_empty() => {
                     let (kind, name): (_, String) = alive.swap_remove(random.random_range(0..alive.len()));
-                    s.api.delete(kind, &name).await;
+                    s.api.delete_in_turn(kind, &name).await;
                 }
                 _ => {
                     let (kind, name) = alive.push_mut((kinds[number % kinds.len()], format!("claim-{number}")));
@@ -335,7 +335,7 @@ async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str
         }
         while alive.len() > 14 {
             let (kind, name) = alive.remove(0);
-            s.api.delete(kind, &name).await;
+            s.api.delete_in_turn(kind, &name).await;
         }
         for kind in kinds {
             let wanted = alive.iter().filter(|(its, _)| its == kind).count();
@@ -351,7 +351,7 @@ async fn no_address_is_ever_given_twice(seed: u64, kinds: &[&str], pools: &[&str
     s.settles().await;
     let addresses =
         [s.api.list("IPAddress").await, s.api.clone().cluster_apis_addresses().list("IPAddress").await].concat();
-    assert_eq!(addresses.len(), alive.len(), "seed {seed}: {:?}", addresses.iter().map(name).collect::<Vec<_>>());
+    assert_eq!(addresses.len(), alive.len(), "seed {seed}: {addresses:?}");
     s.finish().await;
 }
 

@@ -103,6 +103,10 @@ impl Edit {
         self.patch.entry(name).or_insert(Value::Null)
     }
 
+    pub fn freed(self) -> Self {
+        self.annotation(corten_api::capi::BLOCK_MOVE, None).spec(true, "consumerRef", Value::Null)
+    }
+
     pub fn label(mut self, name: &str, value: Option<&str>) -> Self {
         if self.host.metadata.label(name) != value {
             self.section("metadata")["labels"][name] = json!(value);

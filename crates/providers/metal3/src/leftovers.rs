@@ -4,13 +4,12 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use corten_api::{
-    Key, Object, Spec, capi,
+    Key, Object, Spec,
     condition::Conditioned,
     ipam::{CapiClaimSpec, IPClaimSpec},
     metal3::{Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataSpec, Metal3Machine},
 };
 use corten_controller::{Cache, Pass, Reconciler, Wait, Waker, Wiring};
-use serde_json::Value;
 
 use crate::{
     addresses::{self, Addresses},
@@ -49,9 +48,7 @@ impl Users {
                 ));
             }
             // Its machine was removed by force, so nobody else will free it.
-            self.hosts
-                .apply(Edit::of(&host).annotation(capi::BLOCK_MOVE, None).spec(true, "consumerRef", Value::Null))
-                .await?;
+            self.hosts.apply(Edit::of(&host).freed()).await?;
         }
         Ok(())
     }

@@ -419,7 +419,7 @@ async fn in_any_order_no_host_index_or_address_is_given_twice_or_leaked() {
                         .await,
                 ),
                 4.. if alive.len() == 6 || (!alive.is_empty() && random.random_bool(0.3)) => {
-                    s.api.delete(MACHINE, &alive.swap_remove(random.random_range(0..alive.len()))).await;
+                    s.api.delete_in_turn(MACHINE, &alive.swap_remove(random.random_range(0..alive.len()))).await;
                 }
                 _ if alive.len() < 6 => add(&s, alive.push_mut(format!("m{number}")), with_data()).await,
                 _ => {}

@@ -124,6 +124,17 @@ async fn a_claim_never_overwrites_another_consumer_and_a_lost_answer_claims_no_s
 }
 
 #[tokio::test]
+async fn a_second_host_that_names_a_running_machine_is_freed() {
+    let s = cluster(&["h", "spare"]).await;
+    running(&s, "m", json!({})).await;
+    let consumer = s.api.get(HOST, "h").await["spec"]["consumerRef"].take();
+    s.api.patch(HOST, "spare", json!({ "spec": { "consumerRef": consumer } })).await;
+    s.api.until(HOST, "spare", |host| host["spec"]["consumerRef"].is_null()).await;
+    assert_eq!(host_of(&s, "m").await, "h");
+    s.finish().await;
+}
+
+#[tokio::test]
 async fn a_running_host_is_never_given_another_image() {
     let s = cluster(&["h", "spare"]).await;
     running(&s, "m", json!({})).await;

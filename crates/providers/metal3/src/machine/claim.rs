@@ -59,9 +59,15 @@ impl Drop for Contested<'_> {
 
 impl Machines {
     pub(super) async fn host(&self, pass: &mut MachinePass, context: &Context) -> Result<Arc<Host>, Wait> {
-        if let Some(host) = self.held(pass, false).await?.into_iter().next() {
+        let mut held = self.held(pass, false).await?;
+        held.sort_by_key(|host| !host.has_image());
+        if let Some((host, spare)) = held.split_first() {
             pass.annotate(HOST, Some(&host.metadata.key().to_string())).await?;
-            return Ok(host);
+            // Two managers with no Lease may each have claimed one.
+            for host in spare.iter().filter(|host| !host.has_image() && host.is_available()) {
+                self.hosts.apply(Edit::of(host).label(capi::CLUSTER_NAME, None).freed()).await?;
+            }
+            return Ok(host.clone());
         }
         if may_have_booted(&pass.object) {
             return Err(Wait::fault(
