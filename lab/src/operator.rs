@@ -240,7 +240,7 @@ impl Shared {
         let parse = |text: Option<String>| text.and_then(|text| documents(&text).pop()).unwrap_or_default();
         let (user_data, meta_data, network_data) =
             (read("userData").await, parse(read("metaData").await), parse(read("networkData").await));
-        let networks = network_data["networks"].as_array().into_iter().flatten();
+        let networks = crate::list(&network_data["networks"]).iter();
         let addresses: Vec<String> =
             networks.filter_map(|network| Some(network["ip_address"].as_str()?.into())).collect();
 

@@ -151,7 +151,7 @@ fn assert_distinct<'a>(values: impl Iterator<Item = &'a Value>, complaint: &str)
 }
 
 fn waits_are_explained(object: &Value) {
-    for condition in object["status"]["conditions"].as_array().into_iter().flatten() {
+    for condition in crate::list(&object["status"]["conditions"]) {
         let waiting = condition["status"] == "False" && GOOD_WHEN_FALSE.iter().all(|kind| condition["type"] != *kind);
         assert!(
             !waiting || condition["message"].as_str().is_some_and(|message| message.len() > 20),

@@ -105,7 +105,7 @@ pub fn name(object: &Value) -> &str {
 }
 
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let mut conditions = list(&object["status"]["conditions"]).iter();
     conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 

@@ -128,7 +128,7 @@ async fn register(api: &Api, name: &str, member: &Member) -> Result<()> {
     let cluster_config = documents(stored["data"]["ClusterConfiguration"].as_str().unwrap_or("{}")).remove(0);
     let mut node =
         json!({ "kind": "Node", "metadata": { "name": name, "labels": { "kubernetes.io/hostname": name } } });
-    let mut arguments = member.registration["kubeletExtraArgs"].as_array().into_iter().flatten();
+    let mut arguments = crate::list(&member.registration["kubeletExtraArgs"]).iter();
     let labels =
         arguments.find(|argument| argument["name"] == "node-labels").and_then(|argument| argument["value"].as_str());
     for (label, value) in labels.unwrap_or_default().split(',').filter_map(|pair| pair.split_once('=')) {

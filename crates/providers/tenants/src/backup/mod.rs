@@ -20,6 +20,7 @@ use serde_json::json;
 use crate::{
     issuer::identity,
     record::{ANNOTATION, AUTHORITIES, Record},
+    render::part,
     storage::{Store, Tenure},
     tenant::{PAUSED, removal::has_pods},
 };
@@ -76,7 +77,7 @@ impl Session<'_> {
 
         let mut secrets = Vec::new();
         for role in AUTHORITIES {
-            let name = tenant.metadata.sibling(&format!("{}-{role}", key.name()));
+            let name = part(&tenant.metadata, role);
             let secret: Secret =
                 self.kube.get(Secret::KIND, &name).await?.with_context(|| format!("Secret {name} is missing"))?;
             secrets.push(Secret { metadata: portable(&secret.metadata), ..secret });

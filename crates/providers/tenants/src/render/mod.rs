@@ -12,7 +12,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use corten_api::{
-    Kind, Meta, Owner, Resource,
+    Key, Kind, Meta, Owner, Resource,
     loose::Manifest,
     non_empty,
     steward::{TenantControlPlane, TenantNetwork},
@@ -26,6 +26,11 @@ pub const NAME: &str = "steward.butlerlabs.dev/name";
 const COMPONENT: &str = "steward.butlerlabs.dev/component";
 pub const USER: u32 = 65532;
 
+/// One of a tenant's Secrets or ConfigMaps.
+pub fn part(tenant: &Meta, role: &str) -> Key {
+    tenant.sibling(&format!("{}-{role}", tenant.name))
+}
+
 /// What is known of a tenant before it has an address.
 #[derive(Clone, Copy)]
 pub struct Tenant<'a> {
@@ -38,9 +43,8 @@ impl Tenant<'_> {
         &self.object.metadata.name
     }
 
-    /// The name of one of its Secrets or ConfigMaps.
     pub fn part(&self, role: &str) -> String {
-        format!("{}-{role}", self.name())
+        part(&self.object.metadata, role).name().into()
     }
 
     pub fn selector(&self) -> Value {

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::{TenantPass, Tenants};
 use crate::{
     record::{ANNOTATION, AUTHORITIES, Record},
-    render::NAME,
+    render::{NAME, part},
 };
 
 const STEWARDS_SECRET_FINALIZER: &str = "finalizer.steward.butlerlabs.dev/datastore-secret";
@@ -53,11 +53,7 @@ impl Tenants {
             Err(wait) => return Err(leave_behind(&wait)),
         }
 
-        let config = self
-            .issuer
-            .secrets
-            .get_once(&meta.sibling(&format!("{}-datastore-config", meta.name)), &pass.waker)
-            .await?;
+        let config = self.issuer.secrets.get_once(&part(&meta, "datastore-config"), &pass.waker).await?;
         if let Some((seen, patch)) = config
             .as_ref()
             .and_then(|it| Some((&it.metadata, Patch::without_finalizers(&it.metadata, &[STEWARDS_SECRET_FINALIZER])?)))
@@ -71,7 +67,7 @@ impl Tenants {
     async fn keep_authorities(&self, pass: &TenantPass, record: &Record) -> Result<(), Wait> {
         let meta = &pass.object.metadata;
         for role in AUTHORITIES {
-            let secret = Meta::named(&meta.sibling(&format!("{}-{role}", meta.name)));
+            let secret = Meta::named(&part(meta, role));
             let patch =
                 json!({ "metadata": { "ownerReferences": null, "annotations": { ANNOTATION: record.text() } } });
             let kept = self.issuer.kube.patch::<Any>(Secret::KIND, &secret, Patch::Merge(patch)).await;
@@ -82,8 +78,7 @@ impl Tenants {
 
     pub(super) async fn kept_record(&self, pass: &TenantPass) -> Result<Option<Record>, Wait> {
         let meta = &pass.object.metadata;
-        let secret =
-            self.issuer.secrets.get_once(&meta.sibling(&format!("{}-ca", meta.name)), &Waker::nobody()).await?;
+        let secret = self.issuer.secrets.get_once(&part(meta, "ca"), &Waker::nobody()).await?;
         Record::parse(secret.as_ref().and_then(|secret| secret.metadata.annotation(ANNOTATION)))
     }
 
