@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod admission;
+pub mod bmc;
 pub mod capi;
 pub mod condition;
 pub mod conversion;
@@ -19,19 +20,11 @@ mod schema;
 pub mod steward;
 mod tags;
 
+use corten_agent_protocol::{exact, is_default};
 pub(crate) use corten_api_macro::shape;
 pub use meta::{Key, Meta, Owner};
 pub use object::{Kind, NoStatus, Object, Resource, Spec};
 pub use tags::Tags;
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-/// Reads a list with no room to spare, since objects are cached by the thousand.
-fn exact<'de, T: serde::Deserialize<'de>, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<T>, D::Error> {
-    <Box<[T]> as serde::Deserialize>::deserialize(from).map(Vec::from)
-}
 
 /// Go clients write an unset string as `""`.
 pub fn non_empty(text: &Option<String>) -> Option<&str> {

@@ -22,7 +22,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use prometheus_client::registry::Registry;
-use tokio::{sync::watch, task::JoinSet, time::timeout};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{info, warn};
 
@@ -33,11 +33,13 @@ use crate::{
     lease::Election,
     metrics, probes,
     reconciler::Runner,
-    webhook::certificate::{CA_SECRET, Callers, Keeper, Served},
+    webhook::certificate::{Authority, CA_SECRET, Callers, Keeper, Served},
 };
 
 /// How long passes in progress get to finish. Kubernetes kills a pod after 30 s.
 const GRACE: Duration = Duration::from_secs(20);
+
+const FAREWELL: Duration = Duration::from_secs(5);
 
 type Task = BoxFuture<'static, ()>;
 
@@ -53,7 +55,7 @@ pub fn permissions() -> (Vec<Permission>, Vec<Permission>) {
     ];
     let at_home = vec![
         Permission::new(Secret::KIND, &["create", "patch"]),
-        Permission::new(Lease::KIND, &["list", "watch", "create", "patch"]),
+        Permission::new(Lease::KIND, &["get", "list", "watch", "create", "patch", "delete"]),
     ];
     (everywhere, at_home)
 }
@@ -73,6 +75,11 @@ pub struct Manager {
     services: Vec<Task>,
     /// Run on the leader.
     controllers: Vec<Task>,
+    /// Run once the last pass has finished.
+    farewells: Vec<Task>,
+    served: Arc<Served>,
+    /// What the certificate is for, beside the webhooks' names.
+    other_hosts: Vec<String>,
     stop: CancellationToken,
     passes: TaskTracker,
 }
@@ -166,6 +173,9 @@ impl Manager {
             caches: HashMap::new(),
             services,
             controllers: Vec::new(),
+            farewells: Vec::new(),
+            served: Arc::default(),
+            other_hosts: Vec::new(),
             stop: CancellationToken::new(),
             passes: TaskTracker::new(),
         })
@@ -173,6 +183,28 @@ impl Manager {
 
     pub fn wiring(&mut self) -> Wiring<'_> {
         Wiring { manager: self, needs: Vec::new() }
+    }
+
+    /// Adds something that every replica runs. The manager stops if it ends.
+    pub fn serve(&mut self, service: impl Future + Send + 'static) {
+        self.services.push(service.map(drop).boxed());
+    }
+
+    /// Adds something to do on an orderly shutdown.
+    pub fn on_shutdown(&mut self, farewell: impl Future<Output = ()> + Send + 'static) {
+        self.farewells.push(farewell.boxed());
+    }
+
+    /// Serves `router` on every replica, with a certificate for `host` from the CA that they share.
+    pub fn serve_tls(&mut self, listener: TcpListener, host: Option<&str>, router: Router) -> Result<()> {
+        self.other_hosts.extend(host.map(Into::into));
+        let config = RustlsConfig::from_config(Arc::new(self.served.clone().tls()?));
+        self.serve(axum_server::from_tcp_rustls(listener.into_std()?, config)?.serve(router.into_make_service()));
+        Ok(())
+    }
+
+    pub fn authority(&self) -> Authority {
+        self.served.authority()
     }
 
     /// Runs until `shutdown` resolves, then lets passes in progress finish. Fails if the Lease is lost.
@@ -204,6 +236,7 @@ impl Manager {
             ended = services.join_next() => bail!("a part of the manager stopped: {ended:?}"),
             () = wind_down => {}
         }
+        let _ = timeout(FAREWELL, futures::future::join_all(self.farewells)).await;
         if let Some(election) = &self.election {
             election.resign().await;
         }
@@ -212,7 +245,6 @@ impl Manager {
 
     async fn add_listeners(&mut self, webhooks: Router) -> Result<()> {
         let (readiness, ready) = watch::channel(Err("starting".into()));
-        let served = Arc::<Served>::default();
         let keeper = Keeper {
             kube: self.kube.led_by(Leadership::uncontested()),
             secrets: self.secrets.clone(),
@@ -221,23 +253,21 @@ impl Manager {
             mutating: self.webhook_callers(),
             crds: self.webhook_callers(),
             life: self.settings.webhook_certificate_life,
-            served: served.clone(),
+            other_hosts: std::mem::take(&mut self.other_hosts),
+            served: self.served.clone(),
         };
         self.services.push(keeper.run(readiness).boxed());
 
         let Settings { webhook_host, webhook_port, health_addr, metrics_bind_addr, .. } = self.settings;
         let listener = probes::bind((webhook_host, webhook_port).into(), "--webhook-port").await?;
-        let server =
-            axum_server::from_tcp_rustls(listener.into_std()?, RustlsConfig::from_config(Arc::new(served.tls()?)))?;
-        self.services.push(server.serve(webhooks.into_make_service()).map(drop).boxed());
+        self.serve_tls(listener, None, webhooks)?;
 
         for (address, flag, router) in [
             (health_addr, "--health-addr", probes::health(ready)),
             (metrics_bind_addr, "--metrics-bind-addr", probes::metrics(std::mem::take(&mut self.registry))),
         ] {
             if let Some(address) = address.0 {
-                self.services
-                    .push(axum::serve(probes::bind(address, flag).await?, router).into_future().map(drop).boxed());
+                self.serve(axum::serve(probes::bind(address, flag).await?, router).into_future());
             }
         }
         Ok(())

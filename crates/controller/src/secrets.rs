@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use corten_api::{Key, Resource, core::Secret};
+use corten_api::{Key, Resource, capi, core::Secret};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -67,6 +67,23 @@ impl Secrets {
             self.forget(&meta.key());
         }
         written.map(drop)
+    }
+
+    /// Adds or removes a finalizer, so that deleting a namespace cannot take credentials away while they are needed.
+    pub async fn protect(&self, key: &Key, finalizer: &str, wanted: bool, waker: &Waker) -> Result<(), Error> {
+        let Some(secret) = self.get(key, waker).await? else { return Ok(()) };
+        let meta = &secret.metadata;
+        if meta.has_finalizer(finalizer) == wanted || (wanted && meta.is_deleting()) {
+            return Ok(());
+        }
+        let others = meta.finalizers.iter().map(String::as_str).filter(|name| *name != finalizer);
+        let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
+        // `clusterctl move` would otherwise leave the Secret behind, since no Cluster owns it.
+        let moves = (!finalizers.is_empty()).then_some("");
+        let patch = json!({ "metadata": { "finalizers": finalizers, "labels": { capi::MOVE: moves } } });
+        let patched = self.kube.patch::<IgnoredAny>(Secret::KIND, meta, Patch::Merge(patch)).await;
+        self.forget(key);
+        patched.map(drop)
     }
 
     /// Drops the copy after a write of ours, sooner than the watch would.

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 use corten_api::{
-    Resource,
+    Kind, Resource,
     admission::{EMPTY_KUBEADM_FIELDS, Mutation},
     crd::Definition,
     ipam, maas, metal3,
@@ -10,10 +10,14 @@ use corten_api::{
     steward,
 };
 
+/// The kinds that each stand for a server, which must be only one of them.
+pub const HOST_KINDS: &[Kind] = &[metal3::Host::KIND];
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Provider {
     Maas,
     Metal3,
+    Hosts,
     Ipam,
     Steward,
     Tenants,
@@ -31,6 +35,7 @@ pub struct Description {
     pub grant: Option<(&'static str, &'static str, Permission)>,
     /// Whether it drives hardware or data that another operator may be driving, and so runs only on our own CRDs.
     pub is_engine: bool,
+    pub boots_servers: bool,
     /// A Secret that `corten install` fills from the environment variables of these names.
     pub secret_from_environment: Option<(&'static str, &'static [&'static str])>,
 }
@@ -56,6 +61,11 @@ impl Provider {
             Self::Metal3 => {
                 plain("metal3", "infrastructure-metal3", metal3::definitions(), corten_metal3::permissions())
             }
+            Self::Hosts => Description {
+                is_engine: true,
+                boots_servers: true,
+                ..plain("hosts", "infrastructure-metal3", metal3::host_definitions(), corten_hosts::permissions())
+            },
             Self::Ipam => plain("ipam", "ipam-metal3", ipam::definitions(), corten_ipam::permissions()),
             Self::Steward => Description {
                 // From Cluster API 1.14, the kubeadm bootstrap provider reads the control plane object.
@@ -92,6 +102,10 @@ pub struct Choice {
 }
 
 impl Choice {
+    pub fn is_explicit(&self) -> bool {
+        !self.providers.is_empty()
+    }
+
     /// In a fixed order, each once.
     pub fn providers(&self) -> Vec<Provider> {
         let chosen = |provider: &Provider| self.providers.is_empty() || self.providers.contains(provider);

@@ -3,13 +3,14 @@
 use anyhow::Result;
 use corten_contract::Workloads;
 use corten_controller::{Manager, Settings, webhook};
+use corten_provision::Fleet;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     connection::Connection,
     install::foreign_crds,
     logging::Logging,
-    provider::{Choice, Provider},
+    provider::{Choice, HOST_KINDS, Provider},
 };
 
 #[derive(clap::Args)]
@@ -31,6 +32,8 @@ pub struct Run {
     #[command(flatten)]
     metal3: corten_metal3::Settings,
     #[command(flatten)]
+    servers: corten_provision::Settings,
+    #[command(flatten)]
     steward: corten_steward::Settings,
     #[command(flatten)]
     tenants: corten_tenants::Settings,
@@ -46,6 +49,7 @@ impl Run {
 
         let mut manager = Manager::new(self.connection.config().await?, self.settings, names)?;
         let workloads = Workloads::new(&manager);
+        let fleet = Fleet::start(&mut manager, self.servers, HOST_KINDS).await?;
         for (provider, description) in self.choice.providers().into_iter().zip(&descriptions) {
             if description.is_engine
                 && let Some(crd) = foreign_crds(&manager.kube, &description.definitions).await?.first()
@@ -60,6 +64,7 @@ impl Run {
             match provider {
                 Provider::Maas => corten_maas::wire(wiring, &workloads, self.maas.clone()),
                 Provider::Metal3 => corten_metal3::wire(wiring, &workloads, self.metal3),
+                Provider::Hosts => corten_hosts::wire(wiring, fleet.clone()),
                 Provider::Ipam => corten_ipam::wire(wiring),
                 Provider::Steward => corten_steward::wire(wiring, self.steward.clone()),
                 Provider::Tenants => corten_tenants::wire(wiring, self.tenants.clone()),

@@ -24,6 +24,6 @@ pub fn signing_key_pair() -> Result<(String, String), Error> {
     Ok((key.public_key_pem(), encode("RSA PRIVATE KEY", &key.serialized_der()[PKCS8_RSA_HEADER..])))
 }
 
-fn encode(label: &str, der: &[u8]) -> String {
+pub fn encode(label: &str, der: &[u8]) -> String {
     pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }

@@ -34,6 +34,13 @@ pub struct Identity {
     pub key: String,
 }
 
+/// Leaves out the key.
+impl std::fmt::Debug for Identity {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.certificate)
+    }
+}
+
 /// Whom a certificate is for.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
@@ -112,6 +119,16 @@ impl Identity {
             .map(|(_, pem)| pem)
             .map_err(|_| Error::NotACertificate)
     }
+}
+
+/// Just the certificates of a PEM bundle, so that a key in it goes no further. `None` if it has none, or a broken one.
+pub fn certificates(bundle: &[u8]) -> Option<String> {
+    let blocks = pem::parse_many(bundle).ok()?;
+    let certificates = blocks.iter().filter(|block| block.tag() == "CERTIFICATE").map(|block| {
+        x509_parser::parse_x509_certificate(block.contents()).ok()?;
+        Some(keys::encode(block.tag(), block.contents()))
+    });
+    certificates.collect::<Option<String>>().filter(|all| !all.is_empty())
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use tokio::{sync::watch::Sender, time::timeout};
 use tracing::{debug, error, warn};
 
 use crate::{
-    Error, Kube, Patch, Selection, Waker, metrics,
+    Error, Kube, Leadership, Patch, Selection, Waker, metrics,
     watch::{self, Detail, Event, Watch},
 };
 
@@ -117,6 +117,12 @@ impl<K: Resource> Cache<K> {
         Ok(self.written(self.0.kube.patch(kind, seen, patch).await?))
     }
 
+    /// Like `patch`, also on a replica that does not lead. It is for noting what a caller has told this replica.
+    pub async fn note(&self, seen: &Meta, patch: Patch) -> Result<Arc<K>, Error> {
+        let (kind, kube) = (self.0.source.lock().kind, self.0.kube.led_by(Leadership::uncontested()));
+        Ok(self.written(kube.patch(kind, seen, patch).await?))
+    }
+
     /// Applies the manifest unless the object already is all that it says. Wakes `waker` when the object changes.
     pub async fn ensure(&self, manifest: Manifest, waker: &Waker) -> Result<Arc<K>, Error>
     where
@@ -154,6 +160,11 @@ impl<K: Resource> Cache<K> {
         let mut watched = self.0.watched.subscribe();
         let caught_up = timeout(CATCH_UP, watched.wait_for(|watched| *watched >= written.revision())).await.is_ok();
         caught_up.then_some(()).ok_or_else(|| Error::Unreachable(format!("the watch of {} is behind", K::KIND.plural)))
+    }
+
+    /// Waits until the first list is in, or the kind is known not to be installed.
+    pub async fn settled(&self) {
+        self.loaded(Load::Absent).await
     }
 
     pub(crate) fn loaded(&self, least: Load) -> impl Future<Output = ()> + Send + use<K> {

@@ -20,7 +20,10 @@ use rustls::{
     sign::CertifiedKey,
 };
 use serde_json::json;
-use tokio::{sync::watch::Sender, time::timeout};
+use tokio::{
+    sync::watch::{Receiver, Sender},
+    time::timeout,
+};
 use tracing::{info, warn};
 
 use crate::{Cache, Error, Index, Kube, Patch, Secrets, Signal, Waker, probes::Readiness};
@@ -28,10 +31,20 @@ use crate::{Cache, Error, Index, Kube, Patch, Secrets, Signal, Waker, probes::Re
 pub const CA_SECRET: &str = "corten-webhook-ca";
 const RETRY: Duration = Duration::from_secs(2);
 
+/// The CA that replicas share, once it has been read.
+pub type Authority = Receiver<Option<Identity>>;
+
 #[derive(Debug, Default)]
-pub struct Served(RwLock<Option<Arc<CertifiedKey>>>);
+pub struct Served {
+    key: RwLock<Option<Arc<CertifiedKey>>>,
+    authority: Sender<Option<Identity>>,
+}
 
 impl Served {
+    pub fn authority(&self) -> Authority {
+        self.authority.subscribe()
+    }
+
     pub fn tls(self: Arc<Self>) -> Result<ServerConfig> {
         let builder =
             ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
@@ -43,7 +56,7 @@ impl Served {
 
 impl ResolvesServerCert for Served {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.0.read().clone()
+        self.key.read().clone()
     }
 }
 
@@ -100,6 +113,7 @@ pub struct Keeper {
     pub mutating: Callers<MutatingWebhooks>,
     pub crds: Callers<Crd>,
     pub life: Duration,
+    pub other_hosts: Vec<String>,
     pub served: Arc<Served>,
 }
 
@@ -145,6 +159,7 @@ impl Keeper {
         if hosts.is_empty() {
             bail!("there is no webhook configuration for these providers; run `corten install`");
         }
+        hosts.extend(self.other_hosts.iter().cloned());
         if let Some(issued) =
             issued.as_ref().filter(|old| old.authority == authority && old.hosts == hosts && now < old.renew_at)
         {
@@ -156,7 +171,8 @@ impl Keeper {
         let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
         let key = CertifiedKey::from_der(chain, key, &default_provider())?;
-        *self.served.0.write() = Some(Arc::new(key));
+        *self.served.key.write() = Some(Arc::new(key));
+        self.served.authority.send_replace(Some(authority.clone()));
         info!(?hosts, "serving webhooks");
         Ok(issued.insert(Issued { authority, hosts, renew_at: now + self.life * 2 / 3 }).renew_at)
     }

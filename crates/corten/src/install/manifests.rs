@@ -12,15 +12,17 @@ use corten_api::{
 use corten_controller::webhook::{conversion_path, mutation_path, validation_path};
 use serde_json::{Value, json};
 
+use super::boot::Exposure;
 use crate::provider::Description;
 
 pub const NAME: &str = "corten";
 const WEBHOOK_SERVICE: &str = "corten-webhooks";
+const BOOT_SERVICE: &str = "corten-boot";
 pub const DEPLOYMENT: Kind = Deployment::KIND;
 
 /// Where the manager runs.
 pub enum Placement {
-    InCluster { image: String },
+    InCluster { image: String, flags: Vec<String>, boot: Exposure },
     Outside { webhook_url: String },
 }
 
@@ -31,7 +33,7 @@ pub struct Installation {
 }
 
 impl Installation {
-    pub fn manifests(&self) -> Vec<Manifest> {
+    pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {
         let mut all = vec![self.manifest(NAMESPACE, &self.namespace, json!({}))];
         for provider in &self.providers {
             for definition in &provider.definitions {
@@ -52,10 +54,17 @@ impl Installation {
             }
             all.extend(self.webhooks(provider));
         }
-        if let Placement::InCluster { image } = &self.placement {
-            all.extend([self.service(), self.deployment(image)]);
+        if let Placement::InCluster { image, flags, boot } = &self.placement {
+            all.push(self.service());
+            if let Some(mut spec) = boot.service()? {
+                spec["selector"] = pod_labels();
+                all.push(self.manifest(Service::KIND, BOOT_SERVICE, json!({ "spec": spec })));
+            }
+            let mut deployment = self.deployment(image, &[&boot.flags(), &flags[..]].concat());
+            boot.adapt(&mut deployment.object["spec"]);
+            all.push(deployment);
         }
-        all
+        Ok(all)
     }
 
     pub fn manifest(&self, kind: Kind, name: &str, object: Value) -> Manifest {
@@ -149,13 +158,16 @@ impl Installation {
         self.manifest(Service::KIND, WEBHOOK_SERVICE, json!({ "spec": spec }))
     }
 
-    fn deployment(&self, image: &str) -> Manifest {
+    fn deployment(&self, image: &str, flags: &[String]) -> Manifest {
         let providers: Vec<_> = self.providers.iter().map(|provider| provider.name).collect();
         let probe = |path| json!({ "httpGet": { "path": path, "port": "health" } });
+        let own = ["run".into(), "--leader-elect".into(), format!("--providers={}", providers.join(","))];
+        let arguments = [&own, flags].concat();
         let container = json!({
             "name": "manager",
             "image": image,
-            "args": ["run", "--leader-elect", format!("--providers={}", providers.join(","))],
+            "args": arguments,
+            "volumeMounts": [{ "name": "files", "mountPath": "/etc/corten", "readOnly": true }],
             "env": [{ "name": "POD_NAMESPACE", "valueFrom": { "fieldRef": { "fieldPath": "metadata.namespace" } } }],
             "ports": [
                 { "name": "webhooks", "containerPort": 9443 },
@@ -172,6 +184,7 @@ impl Installation {
             "securityContext": { "runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
             "tolerations": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }],
             "containers": [container],
+            "volumes": [{ "name": "files", "configMap": { "name": "corten-files", "optional": true } }],
         });
         let template = json!({ "metadata": { "labels": pod_labels() }, "spec": pod });
         self.manifest(

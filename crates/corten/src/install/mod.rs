@@ -1,5 +1,6 @@
 //! `corten install`: prints the manifests, or applies them and waits.
 
+mod boot;
 mod manifests;
 
 use std::{io::Write, time::Duration};
@@ -20,10 +21,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use crate::{
-    connection::Connection,
-    provider::{Choice, Provider},
-};
+use crate::{connection::Connection, provider::Choice};
 
 #[derive(clap::Args)]
 #[command(after_help = "If MAAS_ENDPOINT and MAAS_API_KEY are set, they are stored as the default MAAS credentials. \
@@ -60,6 +58,11 @@ pub struct Install {
     timeout: Duration,
     #[command(flatten)]
     connection: Connection,
+    /// Further flags for `corten run`. The ConfigMap corten-files, if you make one, is at /etc/corten
+    #[arg(last = true, value_name = "FLAGS", conflicts_with = "webhook_url")]
+    manager_flags: Vec<String>,
+    #[command(flatten)]
+    boot: boot::Exposure,
 }
 
 fn webhook_url(text: &str) -> Result<String, &'static str> {
@@ -73,13 +76,24 @@ impl Install {
             Some(webhook_url) => Placement::Outside { webhook_url },
             None => Placement::InCluster {
                 image: self.image.unwrap_or_else(|| concat!("corten:v", env!("CARGO_PKG_VERSION")).into()),
+                flags: self.manager_flags,
+                boot: self.boot.clone(),
             },
         };
-        let installation =
+        let mut installation =
             Installation { namespace: self.system_namespace, providers: self.choice.descriptions(), placement };
-        let mut manifests = installation.manifests();
+        let kube = if self.print {
+            None
+        } else {
+            Some(Kube::new(self.connection.config().await?, Leadership::uncontested())?)
+        };
+        if let Some(kube) = kube.as_ref().filter(|_| !self.choice.is_explicit()) {
+            leave_out_foreign_engines(kube, &mut installation).await?;
+        }
+        let mut manifests = installation.manifests()?;
         if self.datastore {
-            ensure!(self.choice.providers().contains(&Provider::Tenants), "--datastore needs the provider `tenants`");
+            let has_tenants = installation.providers.iter().any(|provider| provider.name == "tenants");
+            ensure!(has_tenants, "--datastore needs the provider `tenants`");
             let (namespace, storage_class) = (&installation.namespace, self.datastore_storage_class.as_deref());
             let options = managed_etcd::Options {
                 namespace,
@@ -91,13 +105,10 @@ impl Install {
                 managed_etcd::manifests(&options).into_iter().map(|it| it.labelled(MANAGED_BY.0, MANAGED_BY.1)),
             );
         }
-        if self.print {
-            return print(&manifests);
-        }
+        let Some(kube) = kube else { return print(&manifests) };
         // Before the Deployment, and after the namespace.
         manifests.splice(1..1, secrets_from_environment(&installation)?);
 
-        let kube = Kube::new(self.connection.config().await?, Leadership::uncontested())?;
         refuse_foreign_crds(&kube, &installation).await?;
         if self.datastore
             && let Some(present) = kube.get::<Any>(DataStore::KIND, &Key::new("", "default")).await?
@@ -129,7 +140,12 @@ impl Install {
             wait_for(&kube, manifest, deadline).await?;
         }
         match installation.placement {
-            Placement::InCluster { .. } => eprintln!("corten is running in namespace {}", installation.namespace),
+            Placement::InCluster { .. } => {
+                eprintln!("corten is running in namespace {}", installation.namespace);
+                if !self.boot.is_given() && installation.providers.iter().any(|provider| provider.boots_servers) {
+                    eprintln!("To boot servers through their BMCs, install again with --boot-address");
+                }
+            }
             Placement::Outside { webhook_url } => {
                 eprintln!("Installed. Now start `corten run` where {webhook_url} reaches it")
             }
@@ -170,6 +186,17 @@ pub async fn foreign_crds(kube: &Kube, definitions: impl IntoIterator<Item = &De
         foreign.extend(present.filter(|crd| crd.metadata.label(MANAGED_BY.0) != Some(MANAGED_BY.1)).map(|_| name));
     }
     Ok(foreign)
+}
+
+/// Our providers then work beside the operator that is there.
+async fn leave_out_foreign_engines(kube: &Kube, installation: &mut Installation) -> Result<()> {
+    for provider in std::mem::take(&mut installation.providers) {
+        match foreign_crds(kube, provider.definitions.iter().filter(|_| provider.is_engine)).await?.first() {
+            Some(crd) => eprintln!("leaving out `{}`, since the CRD {crd} is another operator's", provider.name),
+            None => installation.providers.push(provider),
+        }
+    }
+    Ok(())
 }
 
 /// Another provider's controller may be running on those kinds, and two must never manage the same servers.

@@ -2,6 +2,7 @@
 
 mod harness;
 mod hosted;
+mod hosts;
 mod install;
 mod ipam;
 mod maas;

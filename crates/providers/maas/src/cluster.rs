@@ -3,16 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use corten_api::{
-    Key, Resource,
-    capi::{self, Cluster, Contract, Endpoint, FailureDomain, FailureDomains},
-    core::Secret,
+    Key,
+    capi::{Cluster, Contract, Endpoint, FailureDomain, FailureDomains},
     maas::{MaasClusterSpec, MaasClusterStatus, MaasMachine, Network},
     non_empty,
 };
 use corten_contract::cluster::{Backend, Fields, endpoint_in_force, is_hosted};
-use corten_controller::{Kube, Manager, Pass, Patch, Secrets, Wait};
-use serde::de::IgnoredAny;
-use serde_json::json;
+use corten_controller::{Manager, Pass, Secrets, Wait};
 
 use crate::{
     credentials::{Regions, secret_of},
@@ -34,7 +31,6 @@ pub struct Clusters {
     regions: Arc<Regions>,
     dns: Arc<Dns>,
     secrets: Secrets,
-    kube: Kube,
 }
 
 impl Backend for Clusters {
@@ -109,7 +105,7 @@ impl Backend for Clusters {
 
 impl Clusters {
     pub fn new(manager: &Manager, regions: Arc<Regions>, dns: Arc<Dns>) -> Self {
-        Self { regions, dns, secrets: manager.secrets.clone(), kube: manager.kube.clone() }
+        Self { regions, dns, secrets: manager.secrets.clone() }
     }
 
     async fn reach(&self, pass: &mut ClusterPass, held: &mut Option<Arc<Region>>) -> Result<Arc<Region>, Wait> {
@@ -147,19 +143,7 @@ impl Clusters {
     async fn set_finalizer(&self, pass: &ClusterPass, key: &Key, wanted: bool) -> Result<(), Wait> {
         // One for each cluster, since clusters may share a Secret.
         let finalizer = format!("{USED_BY}{}", &corten_pki::digest(&[&pass.object.metadata.name])[..8]);
-        let Some(secret) = self.secrets.get(key, &pass.waker).await? else { return Ok(()) };
-        let meta = &secret.metadata;
-        if meta.has_finalizer(&finalizer) == wanted || (wanted && meta.is_deleting()) {
-            return Ok(());
-        }
-        let finalizers: Vec<_> =
-            meta.finalizers.iter().filter(|name| **name != finalizer).chain(wanted.then_some(&finalizer)).collect();
-        // `clusterctl move` would otherwise leave the Secret behind, since no Cluster owns it.
-        let moves = finalizers.iter().any(|name| name.starts_with(USED_BY)).then_some("");
-        let patch = json!({ "metadata": { "finalizers": finalizers, "labels": { capi::MOVE: moves } } });
-        let patched = self.kube.patch::<IgnoredAny>(Secret::KIND, meta, Patch::Merge(patch)).await;
-        self.secrets.forget(key);
-        Ok(patched.map(drop)?)
+        Ok(self.secrets.protect(key, &finalizer, wanted, &pass.waker).await?)
     }
 }
 

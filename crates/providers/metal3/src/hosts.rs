@@ -5,11 +5,14 @@ use std::{collections::HashSet, sync::Arc};
 use corten_api::{
     Key, Meta, Resource,
     capi::Cluster,
-    metal3::{HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
+    metal3::{HOST_DETACHED, HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
 };
 use corten_controller::{Cache, Index, Patch, Wait, Waker, Wiring};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
+
+/// On a quarantined host whose machine has been let go.
+pub const LEFT_BEHIND: &str = "corten/left-behind";
 
 pub struct Hosts {
     pub cache: Cache<Host>,
@@ -61,7 +64,7 @@ pub fn defect(host: &Host) -> Option<&'static str> {
         (meta.is_deleting(), "being deleted"),
         (!host.status.error_message.is_empty(), "in error"),
         (meta.annotation(HOST_PAUSED).is_some(), "paused"),
-        (meta.annotation("baremetalhost.metal3.io/detached").is_some(), "detached"),
+        (meta.annotation(HOST_DETACHED).is_some(), "detached"),
         (UNHEALTHY.iter().any(|name| meta.annotation(name).is_some()), "marked unhealthy"),
         (host.spec.consumer_ref.is_none() && host.spec.online && host.has_image(), "given an image by hand"),
     ]
@@ -104,7 +107,11 @@ impl Edit {
     }
 
     pub fn freed(self) -> Self {
-        self.annotation(corten_api::capi::BLOCK_MOVE, None).spec(true, "consumerRef", Value::Null)
+        self.annotation(corten_api::capi::BLOCK_MOVE, None).annotation(LEFT_BEHIND, None).spec(
+            true,
+            "consumerRef",
+            Value::Null,
+        )
     }
 
     pub fn label(mut self, name: &str, value: Option<&str>) -> Self {

@@ -4,22 +4,23 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use corten_api::{
-    Key, Object, Spec,
+    Key, Object, Resource, Spec,
     condition::Conditioned,
     ipam::{CapiClaimSpec, IPClaimSpec},
-    metal3::{Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataSpec, Metal3Machine},
+    metal3::{Host, HostSpec, Metal3Data, Metal3DataClaim, Metal3DataClaimSpec, Metal3DataSpec, Metal3Machine},
 };
 use corten_controller::{Cache, Pass, Reconciler, Wait, Waker, Wiring};
 
 use crate::{
     addresses::{self, Addresses},
     data::{FOR_MACHINE, ON_CLAIM, ON_DATA},
-    hosts::{Edit, Hosts},
+    hosts::{Edit, Hosts, LEFT_BEHIND},
 };
 
 pub fn control(wiring: &mut Wiring, hosts: Arc<Hosts>, addresses: Arc<Addresses>) {
     let users = Users { hosts, machines: wiring.cache() };
     wiring.control(Data(users.clone(), addresses));
+    wiring.control(LeftBehind(users.clone()));
     wiring.control(DataClaims(users.clone()));
     wiring.control(AddressClaims::<IPClaimSpec>(users.clone(), PhantomData));
     wiring.control(AddressClaims::<CapiClaimSpec>(users, PhantomData));
@@ -69,6 +70,28 @@ impl Reconciler for Data {
 
     fn ignores(&self, data: &Metal3Data) -> bool {
         !data.metadata.is_deleting()
+    }
+}
+
+/// Frees a host that has come out of quarantine.
+struct LeftBehind(Users);
+
+impl Reconciler for LeftBehind {
+    type Spec = HostSpec;
+    type Memory = ();
+
+    const FINALIZERS: &'static [&'static str] = &[];
+    const WRITES_STATUS: bool = false;
+
+    async fn reconcile(&self, pass: &mut Pass<HostSpec>, (): &mut ()) -> Result<(), Wait> {
+        match pass.object.consumer(&Metal3Machine::KIND) {
+            Some(machine) => self.0.are_gone(&pass.object.metadata.sibling(machine), &pass.waker).await,
+            None => Ok(pass.annotate(LEFT_BEHIND, None).await?),
+        }
+    }
+
+    fn ignores(&self, host: &Host) -> bool {
+        host.metadata.annotation(LEFT_BEHIND).is_none()
     }
 }
 

@@ -81,11 +81,9 @@ async fn it_works_with_stewards_own_crd_and_the_engine_then_stays_out() {
     api.delete("CustomResourceDefinition", corten_lab::name(&theirs[0])).await;
     api.until_gone("CustomResourceDefinition", corten_lab::name(&theirs[0])).await;
     establish(&api, theirs).await.unwrap();
-    assert_says(
-        &String::from_utf8_lossy(&lab.install().await.unwrap().stderr),
-        &["tenantcontrolplanes", "--providers"],
-    );
-    assert!(lab.install_with(&["--providers=maas,metal3,ipam,steward"]).await.unwrap().status.success());
+    let (refused, beside) = (lab.install_with(&["--providers=tenants"]).await.unwrap(), lab.install().await.unwrap());
+    assert_says(&String::from_utf8_lossy(&refused.stderr), &["tenantcontrolplanes", "--providers"]);
+    assert_says(&String::from_utf8_lossy(&beside.stderr), &["leaving out `tenants`", "Installed."]);
     let mut s = Scenario::new(lab).await;
     s.start().await;
     is_ready_only_after_its_secrets(s).await;

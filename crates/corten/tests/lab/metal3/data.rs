@@ -299,7 +299,7 @@ async fn another_providers_pool_is_asked_through_cluster_apis_claims() {
 
 #[tokio::test]
 async fn the_endpoint_can_come_from_a_pool_and_a_machine_can_have_several_addresses_from_one() {
-    let mut s = crate::scenario(Tier::Api).await;
+    let mut s = crate::scenario(Tier::Operator).await;
     s.start().await;
     add_pool(&s, "p", json!({ "pools": [{ "subnet": "10.0.0.0/24" }] })).await;
     s.api.play_cluster(json!({ "kind": CLUSTER, "metadata": { "name": "c" }, "spec": { "controlPlaneEndpointFromPool": { "name": "p" } } }), json!({})).await;
@@ -434,7 +434,7 @@ async fn in_any_order_no_host_index_or_address_is_given_twice_or_leaked() {
         for name in &alive {
             assert!(indexes.insert(parsed(&s, name, "metaData").await["index"].take()), "seed {seed}");
         }
-        assert_eq!(s.operator.misdeeds(), [""; 0], "seed {seed}");
+        assert_eq!(s.rack.misdeeds(), [""; 0], "seed {seed}");
         s.api.delete(MACHINE, "").await;
         until_nothing_is_left(&s).await;
         s.finish().await;

@@ -358,7 +358,7 @@ async fn a_template_offers_the_autoscaler_the_least_of_its_hosts() {
 
 #[tokio::test]
 async fn mistakes_in_a_machine_are_refused() {
-    let s = crate::scenario(Tier::Api).await;
+    let s = crate::scenario(Tier::Operator).await;
     let url = "https://images.invalid/a";
     for (spec, complaint) in [
         (json!({}), "spec.image: is required"),

@@ -1,6 +1,10 @@
 //! Whole clusters from our templates, through Cluster API's real managers.
 
-use corten_lab::{clusterctl::METAL3_VARIABLES, name};
+use corten_lab::{
+    clusterctl::metal3_variables,
+    name,
+    rack::{Booted, Profile},
+};
 
 use super::*;
 use crate::{until_running, workers};
@@ -9,10 +13,11 @@ use crate::{until_running, workers};
 async fn build(flavor: &str, network: &str) -> (Scenario, Vec<Value>) {
     let mut s = crate::scenario(Tier::Cluster).await;
     for host in ["a", "b", "c"] {
-        s.operator.add_host(host, |_| {}).await;
+        s.rack.add_host(host, Profile::default(), |_| {}).await;
     }
-    s.start().await;
-    let (variables, namespace) = (METAL3_VARIABLES.replace("198.51.100", network), s.api.namespace.clone());
+    s.start_booting(&[]).await;
+    let (variables, namespace) =
+        (metal3_variables(&s.rack.images).replace("198.51.100", network), s.api.namespace.clone());
     let generate = async |count| {
         s.lab
             .generate(
@@ -64,6 +69,37 @@ async fn the_plain_template_gives_a_cluster_whose_workers_roll_with_no_spare_hos
         )
         .await;
     until_running(&s, 3, &workers(&before)).await;
+    delete_leaving_nothing(s).await;
+}
+
+#[tokio::test]
+async fn data_disks_survive_an_upgrade_with_node_reuse() {
+    let (s, before) = build("", "192.0.2").await;
+    s.rack.add_host("0-spare", Profile::default(), |_| {}).await;
+    let mut template = s.api.patch("Metal3MachineTemplate", "c-md-0", json!({ "spec": { "nodeReuse": true } })).await;
+    s.api
+        .until_all(MACHINE, |all| {
+            all.iter().filter(|it| it["metadata"]["annotations"]["corten/node-reuse"] == "true").count() == 2
+        })
+        .await;
+    let servers = s.rack.servers();
+    servers.iter().for_each(|server| crate::hosts::put_data(server, "data"));
+
+    template["spec"]["template"]["spec"]["image"] = s.rack.images.system("newer");
+    s.api
+        .apply(json!({ "kind": "Metal3MachineTemplate", "metadata": { "name": "newer" }, "spec": template["spec"] }))
+        .await;
+    s.api
+        .patch(
+            "MachineDeployment",
+            "c-md-0",
+            json!({ "spec": { "template": { "spec": { "infrastructureRef": { "name": "newer" } } } } }),
+        )
+        .await;
+    until_running(&s, 3, &workers(&before)).await;
+    let upgraded = servers.iter().filter(|server| server.bmc.boots().last() == Some(&Booted::System("newer".into())));
+    assert_eq!(upgraded.filter(|server| server.name != "0-spare").count(), 2);
+    assert!(servers.iter().all(|server| crate::hosts::has_data(server, "data")));
     delete_leaving_nothing(s).await;
 }
 

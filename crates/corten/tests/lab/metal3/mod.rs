@@ -23,7 +23,7 @@ async fn cluster(hosts: &[&str]) -> Scenario {
 }
 
 async fn cluster_with(hosts: &[&str], spec: Value) -> Scenario {
-    let mut s = crate::scenario(Tier::Api).await;
+    let mut s = crate::scenario(Tier::Operator).await;
     for host in hosts {
         add_host(&s, host, |_| {}).await;
     }

@@ -221,7 +221,9 @@ impl Machines {
             Choice::Nothing => match self.hosts.cache.health(&pass.waker) {
                 Err(why) => Wait::fault(
                     "NoAvailableHost",
-                    format!("Cannot list BareMetalHosts ({why}); install the Bare Metal Operator"),
+                    format!(
+                        "Cannot list BareMetalHosts ({why}); install the provider `hosts`, or the Bare Metal Operator"
+                    ),
                 ),
                 Ok(_) => self
                     .hosts

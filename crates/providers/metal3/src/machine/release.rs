@@ -4,7 +4,7 @@ use corten_api::{
     Resource,
     capi::{self, Cluster},
     core::ObjectRef,
-    metal3::{CleaningMode, NODE_REUSE},
+    metal3::{CleaningMode, NODE_REUSE, QUARANTINED},
 };
 use corten_controller::Wait;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use super::{
     MachinePass, Machines, REUSE,
     claim::{may_have_booted, reuse_group},
 };
-use crate::hosts::Edit;
+use crate::hosts::{Edit, LEFT_BEHIND};
 
 impl Machines {
     pub(super) async fn give_back(&self, pass: &mut MachinePass, cluster: Option<&Cluster>) -> Result<(), Wait> {
@@ -30,7 +30,7 @@ impl Machines {
             let edit = self
                 .upkeep(pass, host)
                 // From now on, so that the next machine of the group waits for this host.
-                .label(NODE_REUSE, group.as_deref())
+                .label(NODE_REUSE, group.as_deref().filter(|_| !host.status.conditions.is_true(QUARANTINED)))
                 // Tells a pass with an old copy of the machine not to give the host an image.
                 .label(capi::CLUSTER_NAME, None)
                 .spec(spec.image.is_some(), "image", Value::Null)
@@ -40,6 +40,14 @@ impl Machines {
                 .spec(spec.network_data.is_some(), "networkData", Value::Null)
                 .spec(spec.online != online, "online", online);
             *host = self.hosts.apply(edit).await?;
+        }
+        // The host goes on naming this machine, and that keeps its addresses taken until it is wiped or retired.
+        if let [host] = &hosts[..]
+            && host.status.conditions.is_true(QUARANTINED)
+        {
+            let edit = Edit::of(host).annotation(capi::BLOCK_MOVE, None).annotation(LEFT_BEHIND, Some(""));
+            self.label_credentials(host, None).await?;
+            return self.hosts.apply(edit).await.map(drop);
         }
         let has_run = may_have_booted(&pass.object);
         if let Some(host) = hosts.iter().find(|host| !host.is_vacant() || (has_run && host.awaits_status())) {
@@ -65,7 +73,7 @@ impl Machines {
             let consumer = keeper
                 .filter(|_| group.is_some())
                 .map(|cluster| ObjectRef::typed(Cluster::KIND, &cluster.metadata.key()));
-            let edit = Edit::of(host).annotation(capi::BLOCK_MOVE, None).spec(true, "consumerRef", consumer);
+            let edit = Edit::of(host).freed().spec(true, "consumerRef", consumer);
             self.hosts.apply(edit).await?;
         }
         Ok(())

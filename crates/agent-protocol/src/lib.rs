@@ -1,0 +1,157 @@
+//! What the manager and the agent on a booting server say to each other. Nothing here does I/O.
+//!
+//! The agent finds a [`Ticket`] on its boot medium, and then posts one [`Report`] after another. Each is answered with
+//! a newer [`Order`] if there is one, or else with 204. So any replica of the manager can take any report.
+
+mod checksum;
+mod hardware;
+mod hints;
+mod identity;
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+pub use checksum::{Algorithm, Checksum, Digest};
+use corten_api_macro::shape;
+pub use hardware::*;
+pub use hints::{DiskId, RootDeviceHints};
+pub use identity::Identity;
+use serde::{Deserialize, Serialize};
+
+/// Where reports are posted, with the ticket's token as the bearer.
+pub const REPORT_PATH: &str = "/agent";
+/// The ticket's file in the agent's root.
+pub const TICKET_FILE: &str = "ticket.json";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ticket {
+    pub manager: String,
+    /// The only CA that the manager's certificate may come from, in PEM.
+    pub authority: String,
+    pub token: String,
+    /// When the boot began, in Unix seconds, for a server whose clock is wrong.
+    pub issued: i64,
+    /// In the form of OpenStack's `network_data.json`. With none, every NIC asks DHCP.
+    pub network: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Report {
+    /// A random value of this run of the agent. The first report binds the token to it.
+    pub agent: String,
+    pub identity: Identity,
+    /// The number of the order that `state` is about; 0 before the first.
+    pub order: u32,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum State {
+    #[default]
+    Idle,
+    /// How far it has got, for people.
+    Working(String),
+    Inspected(Box<Hardware>),
+    Done,
+    /// The disk holds this installation, which the order did not expect. Nothing was changed.
+    Occupied(String),
+    Failed(String),
+}
+
+/// Has no `Debug`, so that it cannot reach a log.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    /// Counts up within a boot. An order ends all before it.
+    pub number: u32,
+    pub task: Task,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Task {
+    Rest,
+    Inspect,
+    Install(Target, Box<Installation>),
+    Wipe(Target),
+}
+
+/// The disk to work on, and what may be lost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Target {
+    pub disk: DiskId,
+    /// The installations that the disk may hold. `None` allows any.
+    pub may_hold: Option<Vec<String>>,
+    /// Whether every other local disk is wiped too.
+    pub wipe_others: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Installation {
+    /// Left on the disk once it is complete.
+    pub id: String,
+    pub image: Image,
+    pub route: Route,
+    pub drive: Drive,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Image {
+    pub url: String,
+    pub checksum: Checksum,
+}
+
+/// How images are reached.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Route {
+    /// CAs to trust beside the public ones, in PEM.
+    pub authorities: String,
+    pub proxy: Option<String>,
+    pub no_proxy: Vec<String>,
+}
+
+/// A small volume that is added to the disk, from which the installed system reads its configuration.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Drive {
+    pub label: String,
+    /// By path, in base64.
+    pub files: BTreeMap<String, String>,
+}
+
+impl Drive {
+    pub fn new(label: &str) -> Self {
+        Self { label: label.into(), files: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, path: String, content: &[u8]) {
+        self.files.insert(path, BASE64_STANDARD.encode(content));
+    }
+}
+
+/// A URL without the parts that may be credentials.
+pub fn shown(url: &str) -> String {
+    let url = url.split(['?', '#']).next().unwrap_or(url);
+    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
+    let user = rest.split('/').next().and_then(|authority| authority.rfind('@'));
+    format!("{scheme}://{}", &rest[user.map_or(0, |at| at + 1)..])
+}
+
+/// For `#[shape]`, which leaves out what is empty.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// For `#[shape]`. Reads a list with no room to spare, since objects are cached by the thousand.
+pub fn exact<'de, T: Deserialize<'de>, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    Box::<[T]>::deserialize(from).map(Vec::from)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_shown_url_has_no_password_and_no_signature() {
+        assert_eq!(super::shown("https://me:p@ss@host:8/a@b.raw?sig=1#x"), "https://host:8/a@b.raw");
+    }
+}

@@ -1,0 +1,76 @@
+//! How a host's BMC is reached, and what its failures mean for the host.
+
+use std::sync::Arc;
+
+use corten_api::{Key, bmc::Method, core::Secret};
+use corten_controller::Wait;
+use corten_redfish::{Credentials, Error, Mode, Trust};
+use url::Url;
+
+const BUNDLE: &str = "ca.crt";
+const FINGERPRINT: &str = "fingerprint";
+
+#[derive(Clone, PartialEq)]
+pub struct Access {
+    pub address: Url,
+    /// The Secret with `username` and `password`.
+    pub credentials: Key,
+    pub skips_verification: bool,
+    pub method: Method,
+    pub mode: Mode,
+    /// Of the NIC that boots from the network, in lower case.
+    pub mac: Option<String>,
+}
+
+impl Access {
+    pub(crate) fn login(
+        &self,
+        secret: &Secret,
+        default_bundle: Option<&Arc<str>>,
+    ) -> Result<(Trust, Credentials), Wait> {
+        let invalid = |why: String| {
+            Wait::fault("BMCCredentialsInvalid", format!("In Secret {}, {why}; correct it", self.credentials.name()))
+        };
+        let field =
+            |key| secret.text(key).map(|text| text.trim_start_matches('\u{feff}').trim()).filter(|it| !it.is_empty());
+        let required = |key| {
+            let text = field(key).filter(|text| !text.contains(char::is_control));
+            text.ok_or_else(|| invalid(format!("the key {key} is missing, empty or not one line of UTF-8")))
+        };
+        let credentials = Credentials { user: required("username")?.into(), password: required("password")?.into() };
+        // What was stated with care beats a skip that may be left over.
+        let trust = match (secret.bytes(FINGERPRINT), secret.bytes(BUNDLE)) {
+            (Some(_), _) => field(FINGERPRINT)
+                .and_then(Trust::pinned)
+                .ok_or_else(|| invalid(format!("{FINGERPRINT} is not a SHA-256 in hex")))?,
+            (_, Some(bundle)) => corten_pki::certificates(bundle)
+                .map(|bundle| Trust::Bundle(bundle.into()))
+                .ok_or_else(|| invalid(format!("{BUNDLE} holds no certificate in PEM")))?,
+            _ if self.skips_verification => Trust::Anyone,
+            _ => default_bundle.cloned().map_or(Trust::SystemRoots, Trust::Bundle),
+        };
+        Ok((trust, credentials))
+    }
+
+    pub(crate) fn explain(&self, error: &Error) -> Wait {
+        let (secret, place) = (self.credentials.name(), self.address.authority());
+        match error {
+            Error::Unreachable(_) => {
+                Wait::fault("BMCUnreachable", format!("At {place}, {error}. Check its address and its network"))
+            }
+            Error::Untrusted(_) => Wait::fault(
+                "BMCNotTrusted",
+                format!(
+                    "At {place}, {error}. In Secret {secret}, give its CA as {BUNDLE}, or that value as {FINGERPRINT}"
+                ),
+            ),
+            Error::Unauthorized => Wait::fault(
+                "BMCCredentialsRefused",
+                format!(
+                    "At {place}, {error}. Correct Secret {secret}. Until then they are rarely tried, so that the account is not locked"
+                ),
+            ),
+            Error::Refused { .. } | Error::Unfit(_) => Wait::fault("BMCError", format!("At {place}, {error}")),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The boot server. Every replica runs it, and it keeps nothing: what it serves follows from a host's record and the
+//! CA that the replicas share, so a request may go to any of them, before or after a restart.
+
+mod agents;
+mod dhcp;
+mod directory;
+mod iso9660;
+mod media;
+mod ranges;
+mod tftp;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use corten_agent_protocol::Route;
+use corten_api::{Key, Object};
+use corten_controller::{Authority, Cache, Manager, Wait, Waker, bind};
+use directory::{Booting, Directory, Shelf};
+use media::BootImage;
+use parking_lot::RwLock;
+
+use crate::{
+    HostKind, Settings,
+    decide::{Start, Step},
+    record::BOOT_ID,
+};
+
+pub struct BootServer {
+    settings: Settings,
+    /// Or why no server can be booted.
+    image: Result<BootImage, Wait>,
+    authority: Authority,
+    kinds: RwLock<Vec<Arc<dyn Directory>>>,
+}
+
+/// What a boot's ID is turned into a secret for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// Short, since BMCs refuse long URLs.
+    Medium,
+    Token,
+}
+
+impl BootServer {
+    pub async fn start(manager: &mut Manager, settings: &Settings) -> Result<Arc<Self>> {
+        let path = settings.boot_image.display();
+        let image = match &settings.boot_address {
+            Some(_) => {
+                Ok(BootImage::open(&settings.boot_image)
+                    .with_context(|| format!("cannot use {path} as --boot-image"))?)
+            }
+            None => Err(Wait::fault(
+                "BootServerNotConfigured",
+                "The manager cannot boot servers yet; give it --boot-address, the address at which BMCs and servers reach it",
+            )),
+        };
+        let server = Arc::new(Self {
+            settings: settings.clone(),
+            image,
+            authority: manager.authority(),
+            kinds: RwLock::default(),
+        });
+        let Some(host) = &settings.boot_address else { return Ok(server) };
+        if let Some(folder) = &settings.image_folder {
+            ensure!(folder.is_dir(), "--image-folder {} is not a folder", folder.display());
+        }
+
+        let plain = bind((settings.boot_listen, settings.boot_http_port).into(), "--boot-http-port").await?;
+        let plain = axum::serve::ListenerExt::tap_io(plain, |stream| drop(stream.set_nodelay(true)));
+        manager.serve(axum::serve(plain, media::router(server.clone())).into_future());
+        let secure = bind((settings.boot_listen, settings.boot_https_port).into(), "--boot-https-port").await?;
+        manager.serve_tls(secure, Some(host.to_string().trim_matches(['[', ']'])), agents::router(server.clone()))?;
+        if let Some(port) = settings.tftp_port {
+            manager.serve(tftp::serve(server.clone(), port).await?);
+        }
+        if settings.proxy_dhcp {
+            manager.serve(dhcp::serve(server.clone()).await?);
+        }
+        Ok(server)
+    }
+
+    pub fn add_kind<K: HostKind>(&self, kind: Arc<K>, hosts: Cache<Object<K::Spec>>) {
+        self.kinds.write().push(Arc::new(Shelf::new(kind, hosts)));
+    }
+
+    pub fn is_set_up(&self) -> Result<(), Wait> {
+        self.image.as_ref().map(drop).map_err(Wait::clone)
+    }
+
+    fn url(&self, scheme: &str, port: u16) -> String {
+        format!(
+            "{scheme}://{}:{port}",
+            self.settings.boot_address.as_ref().map(ToString::to_string).unwrap_or_default()
+        )
+    }
+
+    fn plain_url(&self) -> String {
+        self.url("http", self.settings.boot_http_port)
+    }
+
+    /// The URL that the boot's files are named from.
+    async fn boot_url(&self, id: &str) -> String {
+        format!("{}/b/{}", self.plain_url(), self.secret(id, Purpose::Medium).await)
+    }
+
+    pub async fn medium_url(&self, id: &str) -> String {
+        self.boot_url(id).await + ".iso"
+    }
+
+    /// A BMC may quote a URL in its complaint, and whoever has that has the boot's token, or the user's signature.
+    pub fn redact(&self, mut wait: Wait, step: &Step) -> Wait {
+        let secret = match (step, &*self.authority.borrow()) {
+            (Step::On(Start::Agent(id)), Some(authority)) => derive(&authority.key, id, Purpose::Medium),
+            (Step::On(Start::Medium(url)), _) => url.split_once('?').map_or("", |(_, query)| query).into(),
+            _ => String::new(),
+        };
+        if !secret.is_empty() {
+            wait.message = wait.message.replace(&secret, "…");
+        }
+        wait
+    }
+
+    async fn authority(&self) -> corten_pki::Identity {
+        let mut authority = self.authority.clone();
+        let known = authority.wait_for(Option::is_some).await.ok().and_then(|known| known.clone());
+        match known {
+            Some(known) => known,
+            // The manager is stopping.
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn secret(&self, id: &str, purpose: Purpose) -> String {
+        derive(&self.authority().await.key, id, purpose)
+    }
+
+    /// The boot that a URL or a token is for, if that is still under way.
+    async fn find(&self, secret: &str, purpose: Purpose, waker: &Waker) -> Option<Booting> {
+        let id = secret.get(..BOOT_ID)?;
+        verify_slices_are_equal(secret.as_bytes(), self.secret(id, purpose).await.as_bytes()).ok()?;
+        self.look_up(id, waker).await
+    }
+
+    /// The boot that we have started for this NIC, as long as no agent has taken its token.
+    async fn find_by_mac(&self, mac: &str) -> Option<Booting> {
+        let booting = self.look_up(&mac.to_lowercase().replace('-', ":"), &Waker::nobody()).await;
+        booting.filter(|booting| mac.len() > BOOT_ID && booting.heard.is_none())
+    }
+
+    async fn look_up(&self, name: &str, waker: &Waker) -> Option<Booting> {
+        let (kinds, mut found) = (self.kinds.read().clone(), Vec::new());
+        for kind in kinds {
+            found.extend(kind.find(Key::new("", name), waker.clone()).await);
+        }
+        let timeout = self.settings.deadlines.boot_timeout;
+        found.retain(|it| it.heard.is_some() || jiff::Timestamp::now() < it.boot.since + timeout);
+        // Two hosts that name one MAC address cannot be told apart.
+        found.pop().filter(|_| found.is_empty())
+    }
+
+    fn route(&self) -> Route {
+        let Settings { image_ca, image_proxy, image_no_proxy, boot_address, .. } = self.settings.clone();
+        let no_proxy = image_no_proxy.into_iter().chain(boot_address.map(|host| host.to_string())).collect();
+        Route { authorities: image_ca.unwrap_or_default(), proxy: image_proxy.map(Into::into), no_proxy }
+    }
+}
+
+fn derive(key: &str, id: &str, purpose: Purpose) -> String {
+    let (word, digits) = match purpose {
+        Purpose::Medium => ("medium", 24),
+        Purpose::Token => ("token", 32),
+    };
+    format!("{id}{}", &corten_pki::digest(&[key, word, id])[..digits])
+}

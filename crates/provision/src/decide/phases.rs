@@ -1,0 +1,230 @@
+//! The life cycle, one function for each phase. Continuing means that the phase has changed.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use corten_agent_protocol::{DiskId, State, Target};
+
+use super::{Decision, Go, Next, Start, ask_consent, fault, need};
+use crate::{
+    Cleaning, Inspection, Payload, Phase, Record, Request, Stop,
+    record::{Chosen, Install, Job},
+};
+
+const SETTLED: Go = Break(Next::Settled);
+
+impl Decision<'_> {
+    pub(super) fn advance(&mut self) -> Go {
+        match self.record.phase {
+            Phase::Registering => self.register(),
+            Phase::Inspecting => self.inspect(),
+            Phase::Available => self.stand_by(),
+            Phase::Provisioning => self.provision(),
+            Phase::Provisioned => self.keep_running(),
+            Phase::Deprovisioning => self.deprovision(),
+            Phase::External => self.leave_as_it_is(),
+        }
+    }
+
+    fn register(&mut self) -> Go {
+        if self.wanted.is_deleting {
+            return SETTLED;
+        }
+        need(&self.power)?;
+        if self.wanted.external {
+            return self.enter(Phase::External);
+        }
+        self.is_ours()?;
+        self.enter(Phase::Inspecting)
+    }
+
+    fn inspect(&mut self) -> Go {
+        self.inventory = match self.wanted.inspection {
+            _ if self.wanted.is_deleting || self.wanted.external => None,
+            Inspection::None => None,
+            Inspection::Bmc => Some(self.facts.inventory.clone().map_or(Break(Next::ReadInventory), Continue)?),
+            Inspection::Agent => match self.perform(Job::Inspect)? {
+                State::Inspected(hardware) => Some(*hardware),
+                _ => return unexpected(),
+            },
+        };
+        self.take(|request| request == Request::Inspect);
+        self.rest();
+        self.enter(Phase::Available)
+    }
+
+    fn stand_by(&mut self) -> Go {
+        let (wanted, is_leaving) = (self.wanted, self.wanted.is_deleting || self.wanted.external);
+        if is_leaving && (self.record.left_on || self.record.boot.is_some()) {
+            self.dismiss()?;
+        }
+        if is_leaving {
+            return if self.wanted.is_deleting { SETTLED } else { self.enter(Phase::External) };
+        }
+        if wanted.inspection != Inspection::None && self.request(|it| (it == Request::Inspect).then_some(())).is_some()
+        {
+            return self.enter(Phase::Inspecting);
+        }
+        if let Some(payload) = wanted.payload.as_ref().filter(|_| wanted.online) {
+            let (id, of) = (self.facts.new_id.clone(), Install::digest(&payload.url));
+            let consumer = wanted.consumer.clone();
+            self.record.install = Some(Install { id, of, is_live: payload.is_live, consumer, is_ready: false });
+            return self.enter(Phase::Provisioning);
+        }
+        if wanted.online {
+            // Left to itself it might boot its old system, with addresses that are now another's.
+            self.perform(Job::Rest)?;
+        } else if !self.has_agent() || self.is_over(self.record.since, self.facts.deadlines.agent_linger) {
+            self.dismiss()?;
+        }
+        self.record.failure = None;
+        SETTLED
+    }
+
+    /// Continues with the installation and its payload, or with `None` if they are no longer wanted.
+    fn still_wanted(&mut self) -> Go<Option<(Install, Payload)>> {
+        let (wanted, is_deleting) = (self.wanted, self.wanted.is_deleting);
+        let install = self.record.install.get_or_insert_default();
+        let payload = wanted.payload.clone().filter(|it| Install::digest(&it.url) == install.of && !is_deleting);
+        if let Some(payload) = payload {
+            let is_unknown = install.consumer.as_deref() == Some("");
+            install.consumer = wanted.consumer.clone().or(install.consumer.take().filter(|_| !is_unknown));
+            return Continue(Some((install.clone(), payload)));
+        }
+        // A consumer gives a host back by taking the image away first. Both go at once when a manifest is replaced.
+        let is_orphaned = install.consumer.is_some() && wanted.consumer.is_none();
+        if install.is_ready && is_orphaned && !is_deleting && !self.record.may_erase {
+            return ask_consent(
+                "The host no longer names the image or the consumer of the system that it runs",
+                "Otherwise put them back",
+            );
+        }
+        self.record.left_on |= install.is_ready;
+        self.rest();
+        self.enter(Phase::Deprovisioning)?;
+        Continue(None)
+    }
+
+    fn provision(&mut self) -> Go {
+        let Some((install, payload)) = self.still_wanted()? else { return Continue(()) };
+        if !install.is_ready {
+            if !install.is_live {
+                self.write(&install, &payload)?;
+            }
+            self.stop(Stop::Hard)?;
+            let record = &mut self.record;
+            (record.boot, record.left_on, record.used) = (None, true, true);
+            record.install = Some(Install { is_ready: true, ..install.clone() });
+            if !install.is_live {
+                record.on_disk = vec![install.id];
+            }
+        }
+        self.switch_on(if install.is_live { Start::Medium(payload.url) } else { Start::Disk })?;
+        // It has only just started.
+        self.take(|request| matches!(request, Request::Reboot { .. }));
+        self.enter(Phase::Provisioned)
+    }
+
+    fn write(&mut self, install: &Install, payload: &Payload) -> Go {
+        need(&self.facts.writable)?;
+        let disk = self.choose_disk()?;
+        if !self.record.on_disk.contains(&install.id) {
+            self.record.on_disk.push(install.id.clone());
+        }
+        let target = self.target(disk, !self.record.used);
+        let outcome = self.perform(Job::Install { target, version: payload.version.clone() });
+        self.record.dirty |= self.record.boot.as_ref().is_some_and(|boot| matches!(boot.job, Job::Install { .. }));
+        if outcome? == State::Done { Continue(()) } else { unexpected() }
+    }
+
+    /// Hints are resolved once, since a name such as `/dev/sda` holds only for the boot in which it was seen.
+    fn choose_disk(&mut self) -> Go<DiskId> {
+        let hints = self.hints();
+        let mut disks = self.inventory.as_ref().map_or(&self.wanted.disks, |hardware| &hardware.storage).clone();
+        let holds = |chosen: &Chosen| chosen.hints == hints && (disks.is_empty() || chosen.id.find(&disks).is_some());
+        if let Some(chosen) = self.record.disk.clone().filter(holds) {
+            return Continue(chosen.id);
+        }
+        // An inventory from a BMC or a person may not say enough.
+        if disks.is_empty() {
+            let State::Inspected(hardware) = self.perform(Job::Inspect)? else { return unexpected() };
+            disks = hardware.storage;
+        }
+        match self.wanted.hints.choose(&disks) {
+            Ok(id) => Continue(self.record.disk.insert(Chosen { id, hints }).id.clone()),
+            Err(why) => fault("NoMatchingDisk", format!("{why}. Give the host root device hints that name one")),
+        }
+    }
+
+    fn target(&self, disk: DiskId, cleans: bool) -> Target {
+        let may_hold = (!self.record.may_erase).then(|| self.record.on_disk.clone());
+        Target { disk, may_hold, wipe_others: cleans && self.wanted.cleaning == Cleaning::AllDisks }
+    }
+
+    fn keep_running(&mut self) -> Go {
+        if self.wanted.external {
+            return self.enter(Phase::External);
+        }
+        let Some((install, payload)) = self.still_wanted()? else { return Continue(()) };
+        self.record.may_erase = false;
+        // A manifest from Git says `online: false`, and must not stop a node.
+        let online = self.wanted.online || install.consumer.is_some();
+        self.keep_power(online, if install.is_live { Start::Medium(payload.url) } else { Start::AsItIs })
+    }
+
+    fn leave_as_it_is(&mut self) -> Go {
+        if self.wanted.is_deleting {
+            return SETTLED;
+        }
+        self.record.may_erase = false;
+        if self.wanted.external {
+            return self.keep_power(self.wanted.online, Start::AsItIs);
+        }
+        let payload = self.wanted.payload.as_ref();
+        let id = self.record.install.as_ref().map_or(&self.facts.new_id, |install| &install.id);
+        let Record { install, on_disk, dirty, used, .. } =
+            Record::found_running(id, payload.map(|it| it.url.as_str()), payload.is_some_and(|it| it.is_live), None);
+        self.record = Record { install, on_disk, dirty, used, ..self.record.clone() };
+        self.enter(Phase::Provisioned)
+    }
+
+    fn keep_power(&mut self, online: bool, start: Start) -> Go {
+        let reboot = self.request(|request| if let Request::Reboot { stop, .. } = request { Some(stop) } else { None });
+        let stays_off = self.wanted.held_off.or((!online).then_some(Stop::Soft));
+        if let Some(stop) = stays_off.max(reboot.map(|(stop, _)| stop)) {
+            self.switch_off(stop)?;
+            self.spent.extend(reboot.map(|(_, annotation)| annotation));
+        }
+        if stays_off.is_none() {
+            self.switch_on(start)?;
+        }
+        SETTLED
+    }
+
+    fn deprovision(&mut self) -> Go {
+        if let Some(install) = self.record.install.clone().filter(|install| install.is_ready) {
+            // Its other disks may hold data that outlives it.
+            self.stop(Stop::Soft)?;
+            if install.is_live {
+                self.eject()?;
+            }
+        }
+        self.record.install = None;
+        if self.record.dirty && self.wanted.cleaning != Cleaning::Nothing {
+            let disk = self.record.disk.clone().map_or_else(|| self.choose_disk(), |chosen| Continue(chosen.id))?;
+            if self.perform(Job::Wipe(self.target(disk, true)))? != State::Done {
+                return unexpected();
+            }
+            self.record.on_disk.clear();
+        }
+        (self.record.dirty, self.record.may_erase) = (false, false);
+        self.rest();
+        self.enter(Phase::Available)
+    }
+}
+
+fn unexpected<T>() -> Go<T> {
+    fault(
+        "AgentMismatch",
+        "The agent's answer does not fit its order; give the manager the boot image of its own release",
+    )
+}

@@ -1,0 +1,384 @@
+//! One pass over a host: observe, decide, record, act.
+
+use std::{sync::Arc, time::Duration};
+
+use corten_agent_protocol::Identity;
+use corten_api::{Object, Spec};
+use corten_controller::{Index, Pass, Wait, Wiring};
+use corten_redfish::{Error, Power, System};
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::{
+    Fleet, HostKind, Method, NEW_BOARD, Phase, Record, Settings, Wanted,
+    decide::{Facts, Next, Plan, Step, decide},
+    is_yes,
+    power::{Link, Sent},
+    record::{HEARD, Heard, Job, RECORD, now},
+};
+
+pub struct Life<K: HostKind> {
+    pub kind: Arc<K>,
+    fleet: Arc<Fleet>,
+    by_credentials: Index<Object<K::Spec>>,
+}
+
+pub struct Memory {
+    since: Timestamp,
+    link: Option<Link>,
+    /// The BMC's last answer, and until when it will do.
+    reading: Option<(Result<Power, Wait>, Instant)>,
+    /// From that answer: `OK`, `Warning`, `Critical`, or empty.
+    pub health: Box<str>,
+    sent: Option<Box<Sent>>,
+    /// The version of the payload whose contents could be put together.
+    writable: Option<String>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { since: now(), link: None, reading: None, health: Box::default(), sent: None, writable: None }
+    }
+}
+
+pub struct Outcome {
+    pub record: Record,
+    /// What the BMC says, or why it says nothing. `None` if it was not asked.
+    pub power: Option<Result<Power, Wait>>,
+    /// `Ok` once the host is as wanted, or may be deleted.
+    pub state: Result<(), Wait>,
+    /// It cannot be deprovisioned, and its consumer should stop waiting. The server may still be running.
+    pub is_quarantined: bool,
+}
+
+impl<K: HostKind> Life<K> {
+    pub fn new(wiring: &mut Wiring, fleet: Arc<Fleet>, kind: K) -> Self {
+        let (kind, hosts) = (Arc::new(kind), wiring.cache::<Object<K::Spec>>());
+        fleet.boot.add_kind(kind.clone(), hosts.clone());
+        let by_credentials = hosts.index(|host| {
+            let record = Record::of(&host.metadata).and_then(Result::ok);
+            Vec::from_iter(
+                record.filter(|it| !it.credentials.is_empty()).map(|it| host.metadata.sibling(&it.credentials)),
+            )
+        });
+        Self { kind, fleet, by_credentials }
+    }
+
+    /// `found` is what else is known of a host that has no record. An `Err` leaves the status as it is.
+    pub async fn advance(
+        &self,
+        pass: &mut Pass<K::Spec>,
+        memory: &mut Memory,
+        wanted: &Wanted,
+        found: Record,
+    ) -> Result<Outcome, Wait> {
+        let meta = &pass.object.metadata;
+        let mut record = Record::of(meta).unwrap_or(Ok(found)).map_err(|error| {
+            Wait::fault(
+                "RecordUnreadable",
+                format!("The annotation {RECORD} is damaged ({error}); restore it, or remove it"),
+            )
+        })?;
+        if record.uid != meta.uid || wanted.detached {
+            record.uid = meta.uid.clone();
+            record.lose_sight();
+            (memory.link, memory.reading) = (None, None);
+        }
+        let (power, state) = if wanted.detached {
+            (None, Ok(()))
+        } else {
+            let state = self.drive(pass, memory, wanted, &mut record).await?;
+            (memory.reading.as_ref().map(|(power, _)| power.clone()), state)
+        };
+        if wanted.is_deleting && state.is_ok() {
+            self.let_go(pass, &mut record).await?;
+        }
+        self.save(pass, &record, &[]).await?;
+
+        let is_stuck = record.phase == Phase::Deprovisioning
+            && (record.failure.is_some() || state.as_ref().is_err_and(Wait::is_trouble));
+        let left = until(record.since + self.fleet.settings.deadlines.quarantine_after);
+        if is_stuck && !left.is_zero() {
+            pass.wake_in(left);
+        }
+        Ok(Outcome { is_quarantined: is_stuck && left.is_zero(), record, power, state })
+    }
+
+    async fn drive(
+        &self,
+        pass: &mut Pass<K::Spec>,
+        memory: &mut Memory,
+        wanted: &Wanted,
+        record: &mut Record,
+    ) -> Result<Result<(), Wait>, Wait> {
+        let linked = self.link(pass, memory, record).await;
+        if let Err(wait) = linked {
+            memory.reading = Some((Err(passed_on(wait)?), Instant::now() + self.fleet.settings.bmc_poll_interval));
+        }
+        let mut facts = Facts {
+            wanted,
+            power: Ok(Power::Unsettled),
+            heard: record.boot.as_ref().and_then(|boot| Heard::of(&pass.object.metadata, boot)),
+            bootable: self.bootable(pass, memory, record).await,
+            writable: self.writable(pass, memory, wanted, record).await,
+            done: memory.sent.as_ref().filter(|sent| sent.outcome.is_ok()).map(|sent| sent.step.clone()),
+            inventory: None,
+            now: now(),
+            listening_since: memory.since,
+            new_id: corten_pki::random_token(),
+            deadlines: self.fleet.settings.deadlines,
+        };
+
+        // An earlier reading will do as long as nothing follows from it.
+        let is_new_board = pass.object.metadata.annotation(NEW_BOARD).is_some_and(is_yes);
+        if let Some((power, expires)) = &memory.reading
+            && Instant::now() < *expires
+            && (!is_new_board || power.as_ref().is_err_and(|wait| wait.reason != "ServerChanged"))
+        {
+            facts.power = power.clone();
+            let plan = decide(record.clone(), &facts);
+            let is_idle =
+                plan.record == *record && plan.spent.is_empty() && matches!(plan.next, Next::Wait(_) | Next::Settled);
+            if is_idle || power.is_err() {
+                pass.wake_in(*expires - Instant::now());
+                return self.follow(pass, memory, record, plan, None).await;
+            }
+        }
+        if !pass.take_turn(&self.fleet.line) {
+            return Err(Wait::queued("WaitingForTurn", "Waiting for the manager's turn to ask the BMC"));
+        }
+        let system = match self.read(pass, memory, record).await {
+            Ok(system) => Ok(system),
+            Err(wait) => Err(passed_on(wait)?),
+        };
+        facts.power = system.as_ref().map(System::power).map_err(Wait::clone);
+        let Settings { bmc_poll_interval: slow, bmc_step_interval: quick, .. } = self.fleet.settings;
+        let is_busy = !matches!(record.phase, Phase::Available | Phase::Provisioned | Phase::External);
+        let lasts = match &facts.power {
+            Ok(Power::Unsettled) => slow.min(quick * 2),
+            Ok(Power::Off) if record.boot.is_some() => slow.min(quick),
+            Err(_) if is_busy || memory.sent.is_some() => slow.min(quick * 5),
+            _ => slow.mul_f64(rand::random_range(1.0..1.1)),
+        };
+        memory.reading = Some((facts.power.clone(), Instant::now() + lasts));
+        pass.wake_in(lasts);
+
+        facts.now = now();
+        let mut plan = decide(record.clone(), &facts);
+        if let (Next::ReadInventory, Some(link), Ok(system)) = (&plan.next, &memory.link, &system) {
+            match link.inventory(system).await {
+                Ok(hardware) => plan = decide(record.clone(), &Facts { inventory: Some(hardware), ..facts }),
+                Err(wait) => plan.next = Next::Wait(wait),
+            }
+        }
+        self.follow(pass, memory, record, plan, system.as_ref().ok()).await
+    }
+
+    async fn follow(
+        &self,
+        pass: &mut Pass<K::Spec>,
+        memory: &mut Memory,
+        record: &mut Record,
+        plan: Plan,
+        system: Option<&System>,
+    ) -> Result<Result<(), Wait>, Wait> {
+        if let Some(hardware) = plan.inventory {
+            self.kind.keep(pass, hardware).await?;
+        }
+        let before = (std::mem::replace(record, plan.record), pass.object.metadata.revision());
+        self.save(pass, record, &plan.spent).await?;
+        if before.0.phase != record.phase {
+            tracing::info!(phase = ?record.phase, "a new phase");
+        }
+        plan.until.into_iter().for_each(|end| pass.wake_in(until(end)));
+        let (step, wait, link, system) = match (plan.next, &memory.link, system) {
+            (Next::Do(step, wait), Some(link), Some(system)) => (step, wait, link, system),
+            (next, ..) => {
+                memory.sent.take_if(|_| system.is_some_and(|system| system.power() != Power::Unsettled));
+                return Ok(match next {
+                    Next::Settled => Ok(()),
+                    Next::Wait(wait) | Next::Do(_, wait) => Err(wait),
+                    Next::ReadInventory => memory.reading.clone().map_or(Ok(()), |(power, _)| power.map(drop)),
+                });
+            }
+        };
+        // What the step was decided on must still be so.
+        if before.1 == pass.object.metadata.revision() && memory.sent.as_ref().is_none_or(|sent| sent.step != step) {
+            pass.assure_current().await?;
+        }
+        let mut sent = memory.sent.take().map(|sent| *sent);
+        let outcome = link.carry_out(&self.fleet, system, &step, &mut sent).await;
+        let pause = sent.as_ref().map_or(Duration::ZERO, |sent| sent.next_look(self.fleet.settings.bmc_step_interval));
+        memory.sent = sent.map(Box::new);
+        memory.reading.iter_mut().for_each(|(_, expires)| *expires = Instant::now());
+        match outcome {
+            Ok(true) if step == Step::Eject => pass.wake_in(Duration::ZERO),
+            Ok(_) => pass.wake_in(pause),
+            Err(_) => pass.wake_in(self.fleet.settings.bmc_step_interval * 5),
+        }
+        Ok(Err(outcome.map_or_else(passed_on, |_| Ok(wait))?))
+    }
+
+    /// Connects anew when the address or the Secret has changed.
+    async fn link(&self, pass: &mut Pass<K::Spec>, memory: &mut Memory, record: &mut Record) -> Result<(), Wait> {
+        let earlier = memory.link.take();
+        let access = K::access(&pass.object)?;
+        let name = access.credentials.name();
+        // A host that is going, and has given its Secret up, does not take it again.
+        if record.credentials != name && !(record.credentials.is_empty() && pass.object.metadata.is_deleting()) {
+            self.release_credentials(pass, record).await?;
+            record.credentials = name.into();
+            self.save(pass, record, &[]).await?;
+        }
+        let secrets = &self.fleet.secrets;
+        if record.credentials == name {
+            secrets.protect(&access.credentials, K::SECRET_FINALIZER, true, &pass.waker).await?;
+        }
+        let secret = secrets.get(&access.credentials, &pass.waker).await?.ok_or_else(|| {
+            Wait::fault(
+                "BMCCredentialsMissing",
+                format!("There is no Secret {name}; create it with the keys username and password"),
+            )
+        })?;
+        memory.link = match earlier {
+            Some(link) if link.access == access && link.secret.data == secret.data => Some(Link { secret, ..link }),
+            // The earlier one lives on until here, and with it what is known of the BMC.
+            _ => {
+                let (trust, credentials) = access.login(&secret, self.fleet.bundle.as_ref())?;
+                let bmc = self.fleet.pool.connect(access.address.clone(), trust, credentials);
+                (memory.reading, memory.sent) = (None, None);
+                Some(Link { bmc: bmc.map_err(|error| access.explain(&error))?, access, secret })
+            }
+        };
+        Ok(())
+    }
+
+    /// Succeeds only for the host's own server.
+    async fn read(&self, pass: &mut Pass<K::Spec>, memory: &mut Memory, record: &mut Record) -> Result<System, Wait> {
+        let Some(Link { access, secret, bmc }) = &memory.link else {
+            let earlier = memory.reading.clone().and_then(|(power, _)| power.err());
+            return Err(earlier.unwrap_or_else(|| corten_controller::Error::Outdated.into()));
+        };
+        // The client holds refused credentials back too, but forgets them in a restart.
+        let (version, pause) = (&secret.metadata.resource_version, self.fleet.settings.bmc_login_pause);
+        record.refused.take_if(|(refused, at)| refused != version || until(*at + pause).is_zero());
+        let system = if record.refused.is_some() { Err(Error::Unauthorized) } else { bmc.system().await };
+        if let Err(Error::Unauthorized) = system {
+            record.refused.get_or_insert_with(|| (version.clone(), now()));
+        }
+        let system = system.map_err(|error| access.explain(&error))?;
+        memory.health = system.health().into();
+
+        let seen = Identity::new(system.uuid(), &[system.serial()]);
+        let is_new_board = pass.object.metadata.annotation(NEW_BOARD).is_some_and(is_yes);
+        if !seen.is_known() {
+            let message = "The BMC gives neither a UUID nor a serial number, so the server could be mistaken for another; set one in its firmware";
+            return Err(Wait::fault("ServerUnidentified", message));
+        }
+        let other = record.server.clone().filter(|known| !known.matches(&seen));
+        if let Some(known) = other.as_ref().filter(|_| !is_new_board) {
+            return Err(Wait::fault(
+                "ServerChanged",
+                format!(
+                    "The BMC shows {seen}, but this host is {known}. Correct the address; or, if the board was replaced, annotate the host {NEW_BOARD}=yes"
+                ),
+            ));
+        }
+        if !record.enrolled || is_new_board {
+            pass.hold().await?;
+            self.fleet.registry.claim(&seen, K::Spec::KIND, &pass.object.metadata).await?;
+            if let Some(known) = other {
+                self.fleet.registry.release(&known, K::Spec::KIND, &pass.object.metadata).await?;
+                record.lose_sight();
+            }
+            (record.server, record.enrolled) = (Some(seen), true);
+            if is_new_board {
+                self.save(pass, record, &[NEW_BOARD]).await?;
+            }
+        }
+        Ok(system)
+    }
+
+    async fn bootable(&self, pass: &Pass<K::Spec>, memory: &Memory, record: &Record) -> Result<(), Wait> {
+        self.fleet.boot.is_set_up()?;
+        if memory.link.as_ref().is_some_and(|link| link.access.method == Method::Network && link.access.mac.is_none()) {
+            let message =
+                "To boot from the network, the host needs the MAC address of that NIC; give it, or use virtual media";
+            return Err(Wait::fault("BootMACAddressMissing", message));
+        }
+        match record.boot {
+            None => self.kind.network(&pass.object, &pass.waker).await.map(drop),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Looks at the Secrets once before each attempt, so that a mistake in them costs no boot.
+    async fn writable(
+        &self,
+        pass: &Pass<K::Spec>,
+        memory: &mut Memory,
+        wanted: &Wanted,
+        record: &Record,
+    ) -> Result<(), Wait> {
+        let is_to_come = record.install.as_ref().is_none_or(|install| !install.is_ready);
+        let payload = wanted.payload.as_ref().filter(|payload| !payload.is_live && is_to_come);
+        let is_ordered = record.boot.as_ref().is_some_and(|boot| matches!(boot.job, Job::Install { .. }));
+        memory.writable.take_if(|_| payload.is_none() || (record.failure.is_some() && !is_ordered));
+        if let Some(payload) = payload.filter(|payload| memory.writable.as_ref() != Some(&payload.version)) {
+            self.kind.contents(&pass.object, &pass.waker).await?;
+            memory.writable = Some(payload.version.clone());
+        }
+        Ok(())
+    }
+
+    async fn save(&self, pass: &mut Pass<K::Spec>, record: &Record, spent: &[&str]) -> Result<(), Wait> {
+        let (meta, text) =
+            (&pass.object.metadata, serde_json::to_string(record).map_err(corten_controller::Error::from)?);
+        let is_over = record.boot.as_ref().and_then(|boot| Heard::of(meta, boot)).is_none();
+        let stale = (is_over && meta.annotation(HEARD).is_some()).then_some(HEARD);
+        if meta.annotation(RECORD) == Some(&text) && spent.is_empty() && stale.is_none() {
+            return Ok(());
+        }
+        let mut annotations = json!({ RECORD: text });
+        spent.iter().copied().chain(stale).for_each(|name| annotations[name] = json!(null));
+        Ok(pass.patch(json!({ "metadata": { "annotations": annotations } })).await?)
+    }
+
+    async fn let_go(&self, pass: &mut Pass<K::Spec>, record: &mut Record) -> Result<(), Wait> {
+        if let Some(server) = &record.server {
+            self.fleet.registry.release(server, K::Spec::KIND, &pass.object.metadata).await?;
+        }
+        self.release_credentials(pass, record).await
+    }
+
+    /// Hosts may share a Secret. Each looks before it gives the Secret up, in case it is killed in between, and again
+    /// afterwards, in case another has been giving it up too.
+    async fn release_credentials(&self, pass: &mut Pass<K::Spec>, record: &mut Record) -> Result<(), Wait> {
+        let (secret, own) = (pass.object.metadata.sibling(&record.credentials), pass.object.metadata.name.clone());
+        let waker = pass.waker.clone();
+        let release = async || {
+            let is_shared = self.by_credentials.peek(&secret).iter().any(|host| host.metadata.name != own);
+            if is_shared {
+                Ok(())
+            } else {
+                self.fleet.secrets.protect(&secret, K::SECRET_FINALIZER, false, &waker).await
+            }
+        };
+        if !std::mem::take(&mut record.credentials).is_empty() {
+            release().await?;
+            self.save(pass, record, &[]).await?;
+            release().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Trouble with the API server ends the pass. Any other wait is a fact about the host.
+fn passed_on(wait: Wait) -> Result<Wait, Wait> {
+    if wait.is_retried() { Err(wait) } else { Ok(wait) }
+}
+
+fn until(end: Timestamp) -> Duration {
+    end.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+}
