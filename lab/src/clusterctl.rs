@@ -6,7 +6,12 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::{Lab, kubernetes::documents, scratch, tools};
+use crate::{
+    Lab,
+    kubernetes::documents,
+    rack::{Images, disks},
+    scratch, tools,
+};
 
 impl Lab {
     /// `config` is the text of clusterctl.yaml, which holds the variables.
@@ -44,12 +49,17 @@ impl Lab {
     }
 }
 
-/// Variables for the Metal3 templates.
-pub const METAL3_VARIABLES: &str = "
+/// Publishes an image, and returns variables for the Metal3 templates.
+pub fn metal3_variables(images: &Images) -> String {
+    let image = disks::system_image("node");
+    let checksum = images.publish("SHA256SUMS", format!("{}  node.raw\n", disks::sha256(&image)));
+    format!("{METAL3_VARIABLES}IMAGE_URL: {}\nIMAGE_CHECKSUM: {checksum}\n", images.publish("node.raw", image))
+}
+
+const METAL3_VARIABLES: &str = "
 KUBERNETES_VERSION: v1.34.3
 CLUSTER_APIENDPOINT_HOST: 198.51.100.5
-IMAGE_URL: https://images.invalid/node.qcow2
-IMAGE_CHECKSUM: https://images.invalid/node.qcow2.sha256
+IMAGE_FORMAT: raw
 NODE_NIC: enp1s0
 NODE_IP_START: 198.51.100.10
 NODE_IP_END: 198.51.100.50

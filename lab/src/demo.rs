@@ -11,14 +11,14 @@ use std::{
 use anyhow::{Result, bail};
 use corten_lab::{
     Api, Lab, PATIENCE, Tier,
-    clusterctl::{HOSTED_VARIABLES, METAL3_VARIABLES},
+    clusterctl::{HOSTED_VARIABLES, metal3_variables},
     condition,
     hosting::{DataStore, Hosting},
     kubernetes::documents,
     maas::{self, Maas},
     manager::Launch,
     name,
-    operator::Operator,
+    rack::{Profile, Rack},
     reason, tools,
 };
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -51,9 +51,14 @@ impl Demo {
 
         view.say("Starting five simulated servers, then `corten run`");
         let api = lab.admin.api("default");
-        let (maas, operator) = (Maas::start(Some(lab.clone())).await?, Operator::start(lab.clone(), api.clone()));
+        let (maas, rack) = (Maas::start(Some(lab.clone())).await?, Rack::start(&lab, &api).await?);
         let launch = Launch::new(&lab, &lab.service_account)?.serving_webhooks(&lab).args(["--maas-poll-interval=1s"]);
-        let _manager = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin")).start().await?;
+        let _manager = rack
+            .serve_boots(launch)?
+            .env("MAAS_ENDPOINT", &maas.url)
+            .env("MAAS_API_KEY", &maas::key("admin"))
+            .start()
+            .await?;
 
         let mut hosting = None;
         let flags = ["--target-namespace=default", "--worker-machine-count=2"];
@@ -64,12 +69,12 @@ impl Demo {
                 (source, documents(&std::fs::read_to_string(tools::project(source))?))
             }
             Hardware::Metal3 => {
-                for number in 1..=5 {
-                    operator.add_host(&format!("host-{number}"), |_| {}).await;
+                for vendor in ["idrac9", "ilo5", "megarac", "x13", "xcc"] {
+                    rack.add_host(&format!("host-{vendor}"), Profile::named(vendor), |_| {}).await;
                 }
                 (
                     "templates/metal3/cluster-template.yaml",
-                    lab.generate("metal3", "demo", METAL3_VARIABLES, &flags).await?,
+                    lab.generate("metal3", "demo", &metal3_variables(&rack.images), &flags).await?,
                 )
             }
             Hardware::Hosted => {
@@ -151,6 +156,14 @@ impl View {
                 (None, _) => waiting_for(&cluster, "Ready"),
             };
             self.show(&format!("{prefix}Cluster {}", name(&cluster)), state);
+        }
+        for host in api.list("BareMetalHost").await {
+            let state = host["status"]["provisioning"]["state"].as_str().unwrap_or("new");
+            let doing = Some(waiting_for(&host, "Ready")).filter(|doing| !doing.is_empty());
+            self.show(
+                &format!("Host {}", name(&host)),
+                doing.map_or(state.into(), |doing| format!("{state}: {doing}")),
+            );
         }
         for address in api.list("IPAddress").await {
             self.show(

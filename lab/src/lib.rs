@@ -16,15 +16,17 @@ pub mod pki;
 mod play;
 mod process;
 mod promises;
+pub mod rack;
 mod scenario;
 mod server;
+pub mod systems;
 pub mod tools;
 
 use std::{sync::LazyLock, time::Duration};
 
 pub use kubernetes::{Api, Lab, Tier};
 pub use play::adopt;
-pub use process::scratch;
+pub use process::{Process, free_port, scratch};
 pub use scenario::{Scenario, condition, list, name, reason, secret_text};
 
 /// How long anything may take before the lab gives up on it.

@@ -78,17 +78,26 @@ impl Network {
     }
 
     async fn tunnel(self: Arc<Self>, client: TcpStream) -> Result<()> {
-        let (mut client, mut head) = (BufReader::new(client), String::new());
-        while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
-        let endpoint =
-            head.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next()).context("not a CONNECT")?;
-        let Ok(port) = timeout(CONNECT_PATIENCE, async { self.reach(endpoint).await.map(|server| server.port) }).await
+        let (mut client, endpoint) = accept_tunnel(client).await?;
+        let Ok(port) = timeout(CONNECT_PATIENCE, async { self.reach(&endpoint).await.map(|server| server.port) }).await
         else {
             return Ok(client.write_all(b"HTTP/1.1 502 No route to host\r\n\r\n").await?);
         };
-        let mut server = TcpStream::connect(("127.0.0.1", port?)).await?;
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-        copy_bidirectional(&mut client, &mut server).await?;
-        Ok(())
+        open_tunnel(&mut client, port?).await
     }
+}
+
+/// Reads a CONNECT request, and returns where it is to.
+pub async fn accept_tunnel(client: TcpStream) -> Result<(BufReader<TcpStream>, String)> {
+    let (mut client, mut head) = (BufReader::new(client), String::new());
+    while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
+    let endpoint = head.strip_prefix("CONNECT ").and_then(|rest| rest.split(' ').next()).context("not a CONNECT")?;
+    Ok((client, endpoint.into()))
+}
+
+pub async fn open_tunnel(client: &mut BufReader<TcpStream>, port: u16) -> Result<()> {
+    let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    copy_bidirectional(client, &mut server).await?;
+    Ok(())
 }

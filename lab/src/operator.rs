@@ -8,12 +8,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Api, Lab, Tier,
     kubernetes::{cluster_api::establish, documents},
-    name, server, tools,
+    name,
+    systems::{Configuration, Systems},
+    tools,
 };
 
 pub const HOST: &str = "BareMetalHost";
@@ -51,31 +52,21 @@ pub struct Operator {
 }
 
 struct Shared {
-    lab: Arc<Lab>,
     api: Api,
+    systems: Arc<Systems>,
     in_flight: Semaphore,
-    running: Mutex<HashMap<String, Running>>,
-    misdeeds: Mutex<Vec<String>>,
-}
-
-struct Running {
-    image: Value,
-    addresses: Vec<String>,
-    power: CancellationToken,
+    /// The URL of what each host runs.
+    images: Mutex<HashMap<String, Value>>,
 }
 
 impl Operator {
-    pub fn start(lab: Arc<Lab>, api: Api) -> Self {
-        let shared = Arc::new(Shared {
-            lab,
-            api,
-            in_flight: Semaphore::new(16),
-            running: Mutex::default(),
-            misdeeds: Mutex::default(),
-        });
+    /// It does nothing in a lab where corten's own engine has the hosts.
+    pub fn start(lab: &Lab, api: Api, systems: Arc<Systems>) -> Self {
+        let shared = Arc::new(Shared { api, systems, in_flight: Semaphore::new(16), images: Mutex::default() });
         let mut tasks = JoinSet::new();
-        tasks.spawn(shared.clone().operate());
-        tasks.spawn(shared.clone().guard_addresses());
+        if lab.tier == Tier::Operator {
+            tasks.spawn(shared.clone().operate());
+        }
         Self { shared, _tasks: tasks }
     }
 
@@ -109,24 +100,6 @@ impl Operator {
         self.shared.api.apply(host).await;
         self.shared.api.set_status(HOST, name, status).await
     }
-
-    /// What a careful consumer would never have done.
-    pub fn misdeeds(&self) -> Vec<String> {
-        let running = self.shared.running.lock();
-        let mut addresses: Vec<_> = running.values().flat_map(|server| &server.addresses).collect();
-        addresses.sort();
-        let shared = addresses
-            .array_windows()
-            .filter(|[first, second]| first == second)
-            .map(|[address, _]| format!("two servers have {address}"));
-        shared.chain(self.shared.misdeeds.lock().clone()).collect()
-    }
-}
-
-impl Drop for Operator {
-    fn drop(&mut self) {
-        self.shared.running.lock().values().for_each(|server| server.power.cancel());
-    }
 }
 
 impl Shared {
@@ -144,29 +117,9 @@ impl Shared {
         }
     }
 
-    async fn guard_addresses(self: Arc<Self>) {
-        let mut known = HashMap::new();
-        let visit = |name: &str, address: Option<Value>| {
-            let freed = match address {
-                Some(address) => {
-                    known.insert(name.to_owned(), address["spec"]["address"].as_str()?.to_owned()).and(None)
-                }
-                None => known.remove(name),
-            }?;
-            let user = self
-                .running
-                .lock()
-                .iter()
-                .find(|(_, server)| server.addresses.contains(&freed))
-                .map(|(host, _)| host.clone())?;
-            self.misdeeds.lock().push(format!("{freed} was freed while host {user} was using it"));
-            None::<()>
-        };
-        let _ = self.api.follow("IPAddress", visit).await;
-    }
-
     fn stop(&self, host: &str) {
-        self.running.lock().remove(host).iter().for_each(|server| server.power.cancel());
+        self.images.lock().remove(host);
+        self.systems.stop(host);
     }
 
     async fn step(self: Arc<Self>, host: Value) {
@@ -181,9 +134,9 @@ impl Shared {
             (annotations[STALLED].is_string(), spec["image"].is_object() || spec["customDeploy"].is_object());
         if has_image
             && state == "provisioned"
-            && self.running.lock().get(name(&host)).is_some_and(|server| server.image != spec["image"]["url"])
+            && self.images.lock().get(name(&host)).is_some_and(|image| *image != spec["image"]["url"])
         {
-            self.misdeeds.lock().push(format!("the image of running host {} was changed", name(&host)));
+            self.systems.note_misdeed(format!("the image of running host {} was changed", name(&host)));
         }
         let next = match (state, has_image, stalled) {
             ("available" | "provisioning", true, _) if spec["online"] == true => {
@@ -218,60 +171,33 @@ impl Shared {
         // A conflict means that a newer version is on its way.
         let patched = self.api.try_patch(HOST, &format!("{}/status", name(&host)), patch).await;
         drop(permit);
-        if let (Ok(_), Some((boot, addresses))) = (patched, boot) {
-            self.running.lock().insert(
-                name(&host).into(),
-                Running { image: spec["image"]["url"].clone(), addresses, power: boot.power.clone() },
-            );
-            self.boot(&host, boot).await;
+        if let (Ok(_), Some(configuration)) = (patched, boot) {
+            self.images.lock().insert(name(&host).into(), spec["image"]["url"].clone());
+            let registers = annotations[REGISTERS].as_str().and_then(|text| text.parse().ok());
+            self.systems.start(name(&host), configuration, registers.map(Duration::from_millis));
         }
     }
 
     /// Reads what the config drive would hold.
-    async fn write_disk(&self, host: &Value) -> (server::Boot, Vec<String>) {
+    async fn write_disk(&self, host: &Value) -> Configuration {
         let read = async |field: &str| {
             let secret = self.api.get("Secret", host["spec"][field]["name"].as_str()?).await;
             let Some(text) = secret["data"][field].as_str().or(secret["data"]["value"].as_str()) else {
-                self.misdeeds.lock().push(format!("host {} was given an image before its {field}", name(host)));
+                self.systems.note_misdeed(format!("host {} was given an image before its {field}", name(host)));
                 return None;
             };
             String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()
         };
         let parse = |text: Option<String>| text.and_then(|text| documents(&text).pop()).unwrap_or_default();
-        let (user_data, meta_data, network_data) =
-            (read("userData").await, parse(read("metaData").await), parse(read("networkData").await));
-        let networks = crate::list(&network_data["networks"]).iter();
-        let addresses: Vec<String> =
-            networks.filter_map(|network| Some(network["ip_address"].as_str()?.into())).collect();
-
-        let base = json!({ "uuid": host["metadata"]["uid"], "name": name(host), "local_hostname": name(host) });
-        let fields = [&base, &meta_data].into_iter().filter_map(Value::as_object).flatten();
-        let boot = server::Boot {
-            hostname: meta_data["local_hostname"].as_str().unwrap_or(name(host)).into(),
-            address: addresses.first().cloned().unwrap_or_else(|| name(host).into()),
-            meta_data: fields.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect(),
-            user_data: user_data.unwrap_or_default(),
-            power: CancellationToken::new(),
-        };
-        (boot, addresses)
-    }
-
-    async fn boot(&self, host: &Value, boot: server::Boot) {
-        if self.lab.tier == Tier::Cluster {
-            return server::run(self.lab.clone(), boot).await;
+        let mut meta_data =
+            json!({ "uuid": host["metadata"]["uid"], "name": name(host), "local_hostname": name(host) });
+        for (key, value) in parse(read("metaData").await).as_object().into_iter().flatten() {
+            meta_data[key] = value.clone();
         }
-        let Some(delay) = host["metadata"]["annotations"][REGISTERS].as_str().and_then(|text| text.parse().ok()) else {
-            return;
-        };
-        sleep(Duration::from_millis(delay)).await;
-        let (node, permit) = (format!("{}.{}", name(host), self.api.namespace), self.in_flight.acquire().await);
-        let metadata = json!({ "name": node, "labels": { "metal3.io/uuid": boot.meta_data["uuid"] } });
-        let _ = self.api.try_apply(&json!({ "kind": "Node", "metadata": metadata }), "").await;
-        drop(permit);
-        boot.power.cancelled().await;
-        let _ = self
-            .api
-            .send(reqwest::Method::DELETE, &format!("{}/{node}", self.api.path("Node")), "", &Value::Null)
-            .await;
+        Configuration {
+            meta_data,
+            network_data: parse(read("networkData").await),
+            user_data: read("userData").await.unwrap_or_default(),
+        }
     }
 }

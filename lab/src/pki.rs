@@ -1,10 +1,13 @@
 //! Throwaway certificates.
 
-use std::sync::Arc;
+use std::{io, net::TcpListener, sync::Arc};
 
 use anyhow::Result;
+use axum::Router;
+use axum_server::tls_rustls::RustlsConfig;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_util::task::AbortOnDropHandle;
 
 /// A certificate and its key, in PEM.
 #[derive(Clone)]
@@ -39,7 +42,16 @@ impl Pair {
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
 
-    pub fn server_config(&self) -> Result<Arc<rustls::ServerConfig>> {
+    /// Serves `router` over TLS on a free port, and returns its URL.
+    pub fn serve(&self, router: Router) -> Result<(String, AbortOnDropHandle<io::Result<()>>)> {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        listener.set_nonblocking(true)?;
+        let url = format!("https://{}", listener.local_addr()?);
+        let server = axum_server::from_tcp_rustls(listener, RustlsConfig::from_config(self.server_config()?))?;
+        Ok((url, AbortOnDropHandle::new(tokio::spawn(server.serve(router.into_make_service())))))
+    }
+
+    fn server_config(&self) -> Result<Arc<rustls::ServerConfig>> {
         let chain = vec![CertificateDer::from_pem_slice(self.certificate.as_bytes())?];
         let provider = rustls::crypto::aws_lc_rs::default_provider().into();
         let builder = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;

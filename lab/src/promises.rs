@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::{Scenario, condition, maas::Status, name, operator::HOST, play::BOOTSTRAP_DATA};
+use crate::{Scenario, Tier, condition, faults::Call, maas::Status, name, operator::HOST, play::BOOTSTRAP_DATA};
 
 const KINDS: [&str; 14] = [
     "MaasCluster",
@@ -48,7 +48,8 @@ impl Scenario {
     /// A settled system writes nothing. Silence can only be measured by waiting.
     pub async fn settles(&self) {
         let writes = || {
-            [self.kubernetes.writes(), self.maas.faults.writes()]
+            let to_bmcs = self.rack.servers().iter().flat_map(|server| server.bmc.faults.writes()).collect();
+            [self.kubernetes.writes(), self.maas.faults.writes(), to_bmcs]
                 .map(|calls| calls.into_iter().filter(|call| !call.matches("/leases")).collect::<Vec<_>>())
         };
         for _ in 0..15 {
@@ -92,7 +93,7 @@ impl Scenario {
     }
 
     fn hosts_and_addresses_have_one_owner(&self, objects: &[Value]) {
-        assert_eq!(self.operator.misdeeds(), [""; 0]);
+        assert_eq!(self.rack.misdeeds(), [""; 0]);
         let consumed: Vec<_> =
             of_kind(objects, HOST).filter(|host| host["spec"]["consumerRef"]["kind"] == "Metal3Machine").collect();
         assert_distinct(consumed.iter().map(|host| &host["spec"]["consumerRef"]["name"]), "a machine has two hosts");
@@ -112,7 +113,9 @@ impl Scenario {
             "a machine has two indexes",
         );
 
-        for call in self.kubernetes.writes().iter().filter(|call| call.target.contains("/baremetalhosts/")) {
+        let beside_operator =
+            |call: &&Call| self.lab.tier == Tier::Operator && call.target.contains("/baremetalhosts/");
+        for call in self.kubernetes.writes().iter().filter(beside_operator) {
             let patch: Value = serde_json::from_str(&call.body).unwrap_or_default();
             let mut fields = patch["spec"].as_object().into_iter().flat_map(|spec| spec.keys());
             let allowed = call.method == "PATCH"
@@ -131,6 +134,12 @@ impl Scenario {
             None => String::new(),
         };
         let shown = format!("{}\n{metrics}\n{objects:?}\n{:?}", self.log(), self.api.list("Event").await);
+        let tokens = self
+            .rack
+            .servers()
+            .into_iter()
+            .filter_map(|it| Some(it.machine.ticket.lock()["token"].as_str()?.to_owned()));
+        tokens.for_each(|token| assert!(!shown.contains(&token), "a boot's token shows"));
         for secret in ["hush-", "PRIVATE KEY", &self.lab.admin.token, &BASE64_STANDARD.encode(BOOTSTRAP_DATA)] {
             assert!(!shown.contains(secret), "{secret} shows in a log, a metric, an event or a status");
         }

@@ -14,17 +14,19 @@ use crate::{
     maas::{self, Maas},
     manager::{Launch, Manager},
     operator::Operator,
+    rack::Rack,
 };
 
 /// Deadlines short enough that no test waits one out.
-const BRISK: [&str; 4] =
-    ["--retry-interval=200ms", "--maas-poll-interval=60ms", "--maas-sweep-interval=200ms", "--maas-commit-window=2s"];
+const BRISK: &str = "--retry-interval=200ms --maas-poll-interval=60ms --maas-sweep-interval=200ms --maas-commit-window=2s \
+    --bmc-poll-interval=500ms --bmc-step-interval=40ms --host-retry-interval=100ms --agent-linger=200ms";
 
 pub struct Scenario {
     pub lab: Arc<Lab>,
     pub api: Api,
     pub maas: Maas,
     pub operator: Operator,
+    pub rack: Rack,
     /// The manager's calls to the API server.
     pub kubernetes: Faults,
     pub launch: Launch,
@@ -48,11 +50,12 @@ impl Scenario {
         let proxy = Proxy::start(&lab.service_account, &kubernetes).await.expect("a proxy");
         let launch = Launch::new(&lab, &proxy.access)
             .expect("a scratch folder")
-            .args(BRISK)
+            .args(BRISK.split(' '))
             .args([format!("--namespace={namespace}")]);
         let launch = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin"));
-        let operator = Operator::start(lab.clone(), api.clone());
-        Self { lab, api, maas, operator, kubernetes, launch, manager: None, checked: false, _proxy: proxy }
+        let rack = Rack::start(&lab, &api).await.expect("a rack");
+        let operator = Operator::start(&lab, api.clone(), rack.systems.clone());
+        Self { lab, api, maas, operator, rack, kubernetes, launch, manager: None, checked: false, _proxy: proxy }
     }
 
     /// Starts the manager, first killing any that runs.
@@ -63,6 +66,12 @@ impl Scenario {
 
     pub async fn start_with(&mut self, change: impl FnOnce(Launch) -> Launch) {
         self.launch = change(self.launch.clone());
+        self.start().await;
+    }
+
+    /// Starts the manager with a boot server, and with these flags.
+    pub async fn start_booting(&mut self, flags: &[&str]) {
+        self.launch = self.rack.serve_boots(self.launch.clone()).expect("a boot image").args(flags);
         self.start().await;
     }
 
@@ -94,6 +103,14 @@ impl Drop for Scenario {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("the manager's log:\n{}", self.log());
+            for server in self.rack.servers() {
+                eprintln!(
+                    "the console of {}, after {:?}:\n{}",
+                    server.name,
+                    server.bmc.boots(),
+                    server.machine.console()
+                );
+            }
         } else {
             assert!(self.checked, "a scenario must end with `finish`, which checks the promises");
         }

@@ -8,6 +8,7 @@ use corten_lab::{
     Api, Lab, condition,
     manager::{Launch, Manager},
     operator::{Operator, REGISTERS},
+    systems::Systems,
 };
 use serde_json::{Value, json};
 
@@ -34,7 +35,7 @@ pub async fn claims(lab: &Lab, size: usize) -> Result<()> {
 pub async fn machines(lab: &Arc<Lab>, size: usize) -> Result<()> {
     println!("Metal3, {size} machines");
     let api = lab.admin.api("default");
-    let operator = Operator::start(lab.clone(), api.clone());
+    let operator = Operator::start(lab, api.clone(), Systems::new(lab.clone(), api.clone()));
     add_pool(&api).await;
     let data = json!({
         "metaData": { "objectNames": [{ "key": "name", "object": "machine" }], "ipAddressesFromPool": [{ "key": "ip", "name": "pool" }] },

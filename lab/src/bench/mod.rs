@@ -1,5 +1,7 @@
 //! Benchmarks of the release binary, with its default settings and its webhooks on, against a real API server.
 
+mod hosts;
+mod images;
 mod maas;
 mod metal3;
 mod tenants;
@@ -36,6 +38,10 @@ enum Benchmark {
     Maas,
     /// Machines on hosts, each with rendered data, an address and a Node
     Metal3,
+    /// Hosts behind simulated BMCs, each written by a real agent
+    Hosts,
+    /// One image in each format; the size is in GiB
+    Images,
     /// Claims on one pool
     Ipam,
     /// Hosted control planes on one etcd
@@ -47,17 +53,20 @@ impl Bench {
         let all = <Benchmark as clap::ValueEnum>::value_variants();
         for benchmark in if self.benchmarks.is_empty() { all } else { &self.benchmarks } {
             let own_sizes: &[usize] = match benchmark {
-                Benchmark::Maas | Benchmark::Metal3 => &[100, 1000],
+                Benchmark::Maas | Benchmark::Metal3 | Benchmark::Hosts => &[100, 1000],
+                Benchmark::Images => &[4],
                 Benchmark::Ipam => &[1000, 10_000],
                 Benchmark::Tenants => &[10, 100],
             };
             for &size in if self.sizes.is_empty() { own_sizes } else { &self.sizes } {
-                let lab = Arc::new(Lab::start(Tier::Api, corten).await?);
+                let lab = async |tier| Lab::start(tier, corten).await.map(Arc::new);
                 match benchmark {
-                    Benchmark::Maas => maas::run(&lab, size).await?,
-                    Benchmark::Metal3 => metal3::machines(&lab, size).await?,
-                    Benchmark::Ipam => metal3::claims(&lab, size).await?,
-                    Benchmark::Tenants => tenants::run(&lab, size).await?,
+                    Benchmark::Maas => maas::run(&*lab(Tier::Api).await?, size).await?,
+                    Benchmark::Metal3 => metal3::machines(&lab(Tier::Operator).await?, size).await?,
+                    Benchmark::Hosts => hosts::run(&lab(Tier::Api).await?, size).await?,
+                    Benchmark::Images => images::run(size)?,
+                    Benchmark::Ipam => metal3::claims(&*lab(Tier::Api).await?, size).await?,
+                    Benchmark::Tenants => tenants::run(&lab(Tier::Api).await?, size).await?,
                 }
             }
         }
@@ -169,10 +178,14 @@ fn usage(manager: &Manager) -> Result<(f64, f64)> {
         .take(2)
         .flat_map(str::parse::<f64>)
         .sum();
-    let status = read("status")?;
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-    Ok((ticks / 100.0, peak.context("no VmHWM")? / 1024.0))
+    Ok((ticks / 100.0, peak_memory(manager.id()).context("no VmHWM")?))
+}
+
+fn peak_memory(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()? / 1024.0))
 }
 
 fn show(what: &str, figure: String) {

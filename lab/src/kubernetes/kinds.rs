@@ -12,7 +12,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("Machine") => "cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("KubeadmConfig") => "bootstrap.cluster.x-k8s.io/v1beta2",
-        "BareMetalHost" => "metal3.io/v1alpha1",
+        "BareMetalHost" | "HardwareData" => "metal3.io/v1alpha1",
         "IPPool" | "IPClaim" | "IPAddress" => "ipam.metal3.io/v1alpha1",
         "IPAddressClaim" => "ipam.cluster.x-k8s.io/v1beta2",
         "VolumeAttachment" => "storage.k8s.io/v1",
@@ -32,5 +32,10 @@ pub fn path(api_version: &str, kind: &str, namespace: &str) -> String {
         || kind.ends_with("WebhookConfiguration");
     let root = if api_version == "v1" { "api" } else { "apis" };
     let scope = if cluster_scoped || namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
-    format!("/{root}/{api_version}/{scope}{}{}", kind.to_lowercase(), if kind.ends_with('s') { "es" } else { "s" })
+    let ending = match kind {
+        "HardwareData" => "",
+        _ if kind.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("/{root}/{api_version}/{scope}{}{ending}", kind.to_lowercase())
 }

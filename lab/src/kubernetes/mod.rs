@@ -32,6 +32,8 @@ use crate::{
 pub enum Tier {
     /// The lab plays Cluster API.
     Api,
+    /// Likewise, and also the Bare Metal Operator, in the place of corten's own engine.
+    Operator,
     /// Cluster API's real managers run.
     Cluster,
 }
@@ -56,7 +58,7 @@ pub struct Lab {
 impl Lab {
     /// The one lab of a tier that all tests share. One manager serves its webhooks, and each test runs another.
     pub async fn shared(tier: Tier, corten: &'static str) -> Arc<Self> {
-        static LABS: [OnceCell<Result<Arc<Lab>, String>>; 2] = [OnceCell::const_new(), OnceCell::const_new()];
+        static LABS: [OnceCell<Result<Arc<Lab>, String>>; 3] = [const { OnceCell::const_new() }; 3];
         let start = async || {
             let (sender, receiver) = tokio::sync::oneshot::channel();
             std::thread::spawn(move || {
@@ -78,10 +80,12 @@ impl Lab {
         let server = ApiServer::start(etcd.clone(), &authority, "localhost").await?;
         let (admin, api) = (server.admin.clone(), server.admin.api("corten-system"));
         let processes = match tier {
-            Tier::Api => cluster_api::install_crds(&api, "v1beta2").await.map(|()| Vec::new())?,
+            Tier::Api | Tier::Operator => cluster_api::install_crds(&api, "v1beta2").await.map(|()| Vec::new())?,
             Tier::Cluster => cluster_api::start_managers(&api, &authority, &network.url).await?,
         };
-        crate::operator::install_crd(&api).await?;
+        if tier == Tier::Operator {
+            crate::operator::install_crd(&api).await?;
+        }
         let mut lab = Self {
             tier,
             corten: corten.into(),

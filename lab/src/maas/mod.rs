@@ -22,7 +22,6 @@ use axum::{
     http::request::Parts,
     response::{IntoResponse, Response},
 };
-use axum_server::tls_rustls::RustlsConfig;
 pub use model::*;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -99,13 +98,9 @@ impl Maas {
 
     /// Also serves HTTPS, and returns that endpoint.
     pub fn serve_tls(&self, identity: &Pair) -> Result<String> {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
-        listener.set_nonblocking(true)?;
-        let url = format!("https://{}/MAAS", listener.local_addr()?);
-        let server = axum_server::from_tcp_rustls(listener, RustlsConfig::from_config(identity.server_config()?))?;
-        let service = self.router.clone().into_make_service();
-        self.tasks.lock().spawn(async { drop(server.serve(service).await) });
-        Ok(url)
+        let (url, server) = identity.serve(self.router.clone())?;
+        self.tasks.lock().spawn(async { drop(server.await) });
+        Ok(format!("{url}/MAAS"))
     }
 
     /// From now on, calls and deployments take as long as real ones.

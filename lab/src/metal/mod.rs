@@ -1,7 +1,8 @@
-//! The metal tier: a management cluster with a node of its own, so that its pods really run. It needs root.
+//! The metal tier: pods that really run, and servers that really boot. It needs root.
 
 mod image;
 mod node;
+mod qemu;
 
 use std::{
     collections::BTreeMap,
@@ -12,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 pub use node::Node;
+pub use qemu::{Build, Qemu, serve_dhcp};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,25 +25,48 @@ use crate::{
 
 /// The management node's address, where its DNS server listens too.
 pub const ADDRESS: &str = "10.200.0.1";
-const DEBIAN: [(&str, &str); 7] = [
-    ("containerd", "/usr/bin/containerd"),
-    ("runc", "/usr/sbin/runc"),
-    ("containernetworking-plugins", "/usr/lib/cni/bridge"),
-    ("busybox-static", "/bin/busybox"),
-    ("dnsmasq-base", "/usr/sbin/dnsmasq"),
-    ("iproute2", "/sbin/ip"),
-    ("iptables", "/usr/sbin/iptables"),
-];
 
-/// Runs this program again with `arguments`, inside a new site.
-pub fn in_site(arguments: &[&str]) -> Result<ExitStatus> {
-    let missing = Vec::from_iter(DEBIAN.iter().filter(|(_, file)| !Path::new(file).exists()).map(|(name, _)| *name));
-    ensure!(missing.is_empty(), "some Debian packages are missing; run `apt-get install {}`", missing.join(" "));
-    ensure!(output(Command::new("id").arg("-u"))?.trim() == "0", "running pods needs root");
-    let mut command = Command::new("unshare");
-    command.args(["--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-    command.args(["sh", "-c", include_str!("site.sh"), "site"]).arg(std::env::current_exe()?).args(arguments);
-    command.env("TMPDIR", scratch("site")?).status().context("cannot start unshare")
+/// New namespaces to run in, and the Debian packages that they need, each with one of its files.
+pub struct Site {
+    script: &'static str,
+    packages: &'static [(&'static str, &'static str)],
+}
+
+impl Site {
+    pub const PODS: Self = Self {
+        script: include_str!("site.sh"),
+        packages: &[
+            ("containerd", "/usr/bin/containerd"),
+            ("runc", "/usr/sbin/runc"),
+            ("containernetworking-plugins", "/usr/lib/cni/bridge"),
+            ("busybox-static", "/bin/busybox"),
+            ("dnsmasq-base", "/usr/sbin/dnsmasq"),
+            ("iproute2", "/sbin/ip"),
+            ("iptables", "/usr/sbin/iptables"),
+        ],
+    };
+    pub const SERVERS: Self = Self {
+        script: include_str!("rack.sh"),
+        packages: &[
+            ("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
+            ("ovmf", "/usr/share/OVMF"),
+            ("ipxe-qemu", "/usr/lib/ipxe/qemu"),
+            ("dnsmasq-base", "/usr/sbin/dnsmasq"),
+            ("iproute2", "/sbin/ip"),
+        ],
+    };
+
+    /// Runs this program again with `arguments`, inside the site.
+    pub fn run(&self, arguments: &[String]) -> Result<ExitStatus> {
+        let missing =
+            Vec::from_iter(self.packages.iter().filter(|(_, file)| !Path::new(file).exists()).map(|(name, _)| *name));
+        ensure!(missing.is_empty(), "some Debian packages are missing; run `apt-get install {}`", missing.join(" "));
+        ensure!(output(Command::new("id").arg("-u"))?.trim() == "0", "this needs root");
+        let mut command = Command::new("unshare");
+        command.args(["--mount", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+        command.args(["sh", "-c", self.script, "site"]).arg(std::env::current_exe()?).args(arguments);
+        command.env("TMPDIR", scratch("site")?).status().context("cannot start unshare")
+    }
 }
 
 /// What a management cluster needs to run pods: a node, a scheduler, controllers, kube-proxy, DNS and three volumes.

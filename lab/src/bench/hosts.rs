@@ -1,0 +1,46 @@
+//! Hosts from their first pass to a running system, each with a simulated BMC and a real agent, and then at rest.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use corten_lab::{
+    Lab,
+    manager::Launch,
+    operator::HOST,
+    rack::{Profile, Rack},
+};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{Reading, collect, for_each, show, show_requests, show_usage};
+
+const AT_REST: Duration = Duration::from_secs(180);
+
+pub async fn run(lab: &Arc<Lab>, size: usize) -> Result<()> {
+    println!("Hosts, {size} servers");
+    let api = lab.admin.api("default");
+    let rack = Rack::start(lab, &api).await?;
+    let image = rack.images.system("node");
+    for_each(size, async |number| {
+        let shape = |host: &mut Value| (host["spec"]["image"], host["spec"]["online"]) = (image.clone(), json!(true));
+        *rack.add_host(&format!("host-{number}"), Profile::default(), shape).await.machine.registers.lock() = None;
+    })
+    .await;
+    let to_bmcs = || rack.servers().iter().map(|server| server.bmc.faults.calls("").len()).sum::<usize>() as f64;
+
+    let start = Reading::take(&api).await?;
+    let manager = rack.serve_boots(Launch::new(lab, &lab.service_account)?.serving_webhooks(lab))?.start().await?;
+    collect(&api, HOST, size, |host| host.is_some_and(|it| it["status"]["provisioning"]["state"] == "provisioned"))
+        .await?;
+    let (took, reads, writes) = start.since(&api).await?;
+    show("All provisioned", format!("{took:.1?}, with {:.0} BMC requests each", to_bmcs() / size as f64));
+    show_requests("Kubernetes requests", reads, writes, size);
+
+    sleep(Duration::from_secs(5)).await;
+    let (start, before) = (Reading::take(&api).await?, to_bmcs());
+    sleep(AT_REST).await;
+    let (took, _, writes) = start.since(&api).await?;
+    let rate = (to_bmcs() - before) / size as f64 / (took.as_secs_f64() / 60.0);
+    show("Settled", format!("{rate:.2} BMC requests each a minute, {writes:.0} writes"));
+    show_usage(&manager)
+}

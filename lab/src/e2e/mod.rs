@@ -1,0 +1,40 @@
+//! The metal tier. Each part runs this program again inside namespaces of its own.
+
+mod boot;
+mod hosted;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use corten_lab::metal::Site;
+
+/// Run the tests that need root
+#[derive(clap::Args)]
+pub struct E2e {
+    part: Part,
+    /// For `boot`: which servers to boot [default: all]
+    cases: Vec<String>,
+    #[arg(long, hide = true)]
+    in_site: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    Hosted,
+    Boot,
+}
+
+impl E2e {
+    pub async fn run(self, corten: &Path) -> Result<()> {
+        match (self.part, self.in_site) {
+            (Part::Hosted, true) => hosted::run(corten).await,
+            (Part::Boot, true) => boot::run(corten, &self.cases).await,
+            (part, false) => {
+                let site = if matches!(part, Part::Hosted) { Site::PODS } else { Site::SERVERS };
+                let arguments: Vec<_> = std::env::args().skip(1).chain(["--in-site".into()]).collect();
+                ensure!(site.run(&arguments)?.success(), "it failed; CORTEN_KEEP_LOGS=1 keeps the logs");
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The systems that run on one namespace's hosts, whichever engine put them there.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::Semaphore, time::sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Api, Lab, Tier, list, server};
+
+/// What a config drive holds.
+#[derive(Clone, Debug, Default)]
+pub struct Configuration {
+    pub meta_data: Value,
+    pub network_data: Value,
+    pub user_data: String,
+}
+
+pub struct Systems {
+    lab: Arc<Lab>,
+    api: Api,
+    in_flight: Semaphore,
+    running: Mutex<HashMap<String, (Vec<String>, CancellationToken)>>,
+    misdeeds: Mutex<Vec<String>>,
+}
+
+impl Systems {
+    pub fn new(lab: Arc<Lab>, api: Api) -> Arc<Self> {
+        Arc::new(Self {
+            lab,
+            api,
+            in_flight: Semaphore::new(16),
+            running: Mutex::default(),
+            misdeeds: Mutex::default(),
+        })
+    }
+
+    /// In the api tier, its kubelet registers a Node after `registers`, if at all.
+    pub(crate) fn start(self: &Arc<Self>, host: &str, configuration: Configuration, registers: Option<Duration>) {
+        let Configuration { meta_data, network_data, user_data } = configuration;
+        let networks = list(&network_data["networks"]).iter();
+        let addresses: Vec<String> =
+            networks.filter_map(|network| Some(network["ip_address"].as_str()?.into())).collect();
+        let fields = meta_data.as_object().into_iter().flatten();
+        let boot = server::Boot {
+            hostname: meta_data["local_hostname"].as_str().unwrap_or(host).into(),
+            address: addresses.first().cloned().unwrap_or_else(|| host.into()),
+            meta_data: fields.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect(),
+            user_data,
+            power: CancellationToken::new(),
+        };
+        self.running.lock().insert(host.into(), (addresses, boot.power.clone()));
+        match (self.lab.tier, registers) {
+            (Tier::Cluster, _) => drop(tokio::spawn(server::run(self.lab.clone(), boot))),
+            (_, Some(delay)) => drop(tokio::spawn(self.clone().play_kubelet(host.into(), boot, delay))),
+            _ => {}
+        }
+    }
+
+    async fn play_kubelet(self: Arc<Self>, host: String, boot: server::Boot, delay: Duration) {
+        sleep(delay).await;
+        let (node, permit) = (format!("{host}.{}", self.api.namespace), self.in_flight.acquire().await);
+        let metadata = json!({ "name": node, "labels": { "metal3.io/uuid": boot.meta_data.get("uuid") } });
+        let _ = self.api.try_apply(&json!({ "kind": "Node", "metadata": metadata }), "").await;
+        drop(permit);
+        boot.power.cancelled().await;
+        let _ = self
+            .api
+            .send(reqwest::Method::DELETE, &format!("{}/{node}", self.api.path("Node")), "", &Value::Null)
+            .await;
+    }
+
+    pub(crate) fn stop(&self, host: &str) {
+        self.running.lock().remove(host).iter().for_each(|(_, power)| power.cancel());
+    }
+
+    pub(crate) fn stop_all(&self) {
+        self.running.lock().values().for_each(|(_, power)| power.cancel());
+    }
+
+    pub(crate) fn note_misdeed(&self, what: String) {
+        self.misdeeds.lock().push(what);
+    }
+
+    /// What a careful provider would never have done.
+    pub fn misdeeds(&self) -> Vec<String> {
+        let running = self.running.lock();
+        let mut addresses: Vec<_> = running.values().flat_map(|(addresses, _)| addresses).collect();
+        addresses.sort();
+        let shared = addresses.array_windows().filter(|[first, second]| first == second);
+        shared.map(|[address, _]| format!("two servers have {address}")).chain(self.misdeeds.lock().clone()).collect()
+    }
+
+    pub(crate) async fn guard_addresses(self: Arc<Self>) {
+        let mut known = HashMap::new();
+        let visit = |name: &str, address: Option<Value>| {
+            let freed = match address {
+                Some(address) => {
+                    known.insert(name.to_owned(), address["spec"]["address"].as_str()?.to_owned()).and(None)
+                }
+                None => known.remove(name),
+            }?;
+            let user = self.running.lock().iter().find(|(_, (addresses, _))| addresses.contains(&freed))?.0.clone();
+            self.note_misdeed(format!("{freed} was freed while host {user} was using it"));
+            None::<()>
+        };
+        let _ = self.api.follow("IPAddress", visit).await;
+    }
+}
