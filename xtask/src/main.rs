@@ -1,10 +1,11 @@
 //! Development tasks. Each one installs the lab's tools first, so any of them can be the first command on a machine.
 
+mod boot;
 mod conda;
 mod tools;
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, ExitCode},
 };
 
@@ -22,8 +23,10 @@ enum Task {
     /// Run the benchmarks on a release build
     #[command(disable_help_flag = true)]
     Bench(Rest),
-    /// Run a hosted control plane as real pods, with a real worker. Needs root
-    E2e,
+    /// Run the tests that need root: `hosted` runs real pods, and `boot [CASE]…` boots servers in QEMU [default: both]
+    E2e(Rest),
+    /// Build the agent's boot image, as boot.iso in the target folder. Needs Debian
+    BootImage(boot::BootImage),
     /// Run rustfmt, clippy and `cargo check`
     Lint,
     /// Install the lab's tools and print the folder that holds them
@@ -51,9 +54,16 @@ fn main() -> ExitCode {
 
 fn perform(task: Task) -> Result<()> {
     match task {
-        Task::Demo(rest) => lab("dev", "demo", &rest),
-        Task::Bench(rest) => lab("release", "bench", &rest),
-        Task::E2e => tools::install_previous().and_then(|()| lab("dev", "e2e", &Rest { args: Vec::new() })),
+        Task::Demo(rest) => run(lab("dev", "demo")?.args(rest.args)),
+        Task::Bench(rest) => run(lab("release", "bench")?.args(rest.args).env("CORTEN_AGENT", boot::agent()?)),
+        Task::E2e(rest) if rest.args.is_empty() => {
+            ["hosted", "boot"].into_iter().try_for_each(|part| e2e(&[part.into()]))
+        }
+        Task::E2e(rest) => e2e(&rest.args),
+        Task::BootImage(options) => {
+            let output = target_folder()?.join("boot.iso");
+            options.build(&output).map(|()| println!("{}", output.display()))
+        }
         Task::Test(rest) => test(&rest),
         Task::Lint => {
             run(cargo("fmt").args(["--all", "--check"]))?;
@@ -70,8 +80,7 @@ fn perform(task: Task) -> Result<()> {
 fn test(rest: &Rest) -> Result<()> {
     let tools = tools::install()?;
     // Tests that need something from outside are marked as ignored, so that without it they count as skipped.
-    let has_cloud_init =
-        tools::unpack_cloud_init(&tools).inspect_err(|error| eprintln!("Skipping its test: {error:#}")).is_ok();
+    let has_cloud_init = tools::unpack_cloud_init(&tools).inspect_err(|error| eprintln!("{error:#}")).is_ok();
     let test = |filter: &[&str]| {
         run(cargo("test")
             .args(PRODUCT_AND_LAB)
@@ -82,26 +91,54 @@ fn test(rest: &Rest) -> Result<()> {
             .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").as_deref().unwrap_or("8"))
             .env("CORTEN_TOOLS", &tools))
     };
-    match (std::env::var_os("CORTEN_SHARED"), has_cloud_init) {
-        (Some(_), true) => test(&["--include-ignored"]),
-        (Some(_), false) => test(&["--include-ignored", "--skip", "cloud_init"]),
-        (None, true) if rest.args.is_empty() => test(&[]).and_then(|()| test(&["--ignored", "cloud_init"])),
-        (None, _) => test(&[]),
+    // By a word in their names.
+    let has = |programs: &[&str]| programs.iter().all(|program| tools::is_on_path(program));
+    let needs = [("cloud_init", has_cloud_init), ("qemu_img", has(&["qemu-img", "qemu-io", "xz", "zstd", "bzip2"]))];
+    let words = |met: bool| needs.iter().filter(move |(_, is_met)| *is_met == met).map(|(word, _)| *word);
+    words(false).for_each(|word| eprintln!("Skipping the tests named *{word}*, for lack of their programs"));
+    if std::env::var_os("CORTEN_SHARED").is_some() {
+        return test(&Vec::from_iter(
+            ["--include-ignored"].into_iter().chain(words(false).flat_map(|word| ["--skip", word])),
+        ));
     }
+    test(&[])?;
+    if rest.args.is_empty() && words(true).next().is_some() {
+        test(&Vec::from_iter(["--ignored"].into_iter().chain(words(true))))?;
+    }
+    Ok(())
 }
 
-fn lab(profile: &str, command: &str, rest: &Rest) -> Result<()> {
+fn e2e(arguments: &[String]) -> Result<()> {
+    let tools = tools::install()?;
+    if arguments[0] == "boot" {
+        boot::BootImage::lean().refresh(&tools)?;
+        boot::refresh_system_image(&tools)?;
+    } else {
+        tools::install_previous()?;
+    }
+    run(lab("dev", "e2e")?.args(arguments))
+}
+
+fn lab(profile: &str, subcommand: &str) -> Result<Command> {
     let tools = tools::install()?;
     run(cargo("build").args(PRODUCT_AND_LAB).args(["--profile", profile]))?;
-    let this = std::env::current_exe()?;
-    let target = this.ancestors().nth(2).context("xtask is not running from Cargo's target folder")?;
-    let lab = target.join(if profile == "dev" { "debug" } else { profile }).join("corten-lab");
-    run(Command::new(lab).arg(command).args(&rest.args).env("CORTEN_TOOLS", tools))
+    let mut lab =
+        Command::new(target_folder()?.join(if profile == "dev" { "debug" } else { profile }).join("corten-lab"));
+    lab.arg(subcommand).env("CORTEN_TOOLS", tools);
+    Ok(lab)
+}
+
+fn target_folder() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.ancestors().nth(2).context("xtask is not running from Cargo's target folder")?.into())
+}
+
+fn project() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
 fn cargo(subcommand: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
-    command.arg(subcommand).current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    command.arg(subcommand).current_dir(project());
     // `cargo run` describes xtask in these. Build scripts that watch them would rebuild on each switch to plain Cargo.
     for (name, _) in std::env::vars_os() {
         if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {

@@ -16,6 +16,8 @@ const CONDA: &[&str] =
 const PREVIOUS: &str = "kubernetes-server==1.33.4";
 const PYPI: &[&str] = &[
     "python-libmaas==0.6.8",
+    "sushy==5.14.0",
+    "sushy-tools==2.2.0",
     "setuptools<81",
     "configobj",
     "jinja2",
@@ -66,6 +68,10 @@ pub fn unpack_cloud_init(prefix: &Path) -> Result<()> {
     })
 }
 
+pub fn is_on_path(program: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+}
+
 fn cache_folder() -> Result<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
@@ -74,7 +80,13 @@ fn cache_folder() -> Result<PathBuf> {
 }
 
 /// Runs `install` unless it has already succeeded for the same packages and pins.
-fn step(prefix: &Path, source: &str, packages: &str, pins: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn step(
+    prefix: &Path,
+    source: &str,
+    packages: &str,
+    pins: &str,
+    install: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let stamp = prefix.join(format!(".installed from {source}"));
     let wanted = format!("{packages}\n{pins}");
     if fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {

@@ -1,0 +1,70 @@
+//! The agent, and the boot image around it.
+
+use std::{
+    fs,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{cargo, project, run, target_folder, tools};
+
+const TARGET: &str = "x86_64-unknown-linux-gnu";
+
+#[derive(clap::Args, Hash)]
+pub struct BootImage {
+    /// Leave out the NICs' firmware
+    #[arg(long)]
+    pub no_firmware: bool,
+    /// For the kernel, such as another serial console
+    #[arg(long, value_name = "WORDS", default_value = "console=ttyS0,115200")]
+    pub kernel_arguments: String,
+}
+
+/// Builds the static agent, and returns its path.
+pub fn agent() -> Result<PathBuf> {
+    let mut build = cargo("build");
+    build.args(["--locked", "--package", "corten-agent", "--profile", "agent", "--target", TARGET]);
+    run(build.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-C target-feature=+crt-static"))?;
+    Ok(target_folder()?.join(TARGET).join("agent/corten-agent"))
+}
+
+impl BootImage {
+    /// With the options of the image that the tests boot.
+    pub fn lean() -> Self {
+        Self { no_firmware: true, kernel_arguments: "console=ttyS0,115200".into() }
+    }
+
+    pub fn build(&self, output: &Path) -> Result<()> {
+        let needed =
+            [("apt", "apt-get"), ("cpio", "cpio"), ("mtools", "mformat"), ("xorriso", "xorriso"), ("zstd", "zstd")];
+        let missing =
+            Vec::from_iter(needed.iter().filter(|(_, program)| !tools::is_on_path(program)).map(|(name, _)| *name));
+        ensure!(missing.is_empty(), "the boot image is built on Debian, with `apt-get install {}`", missing.join(" "));
+        let layer = if self.no_firmware { "no-firmware" } else { "with-firmware" };
+        run(Command::new(project().join("boot/build")).arg(agent()?).arg(output).args([layer, &self.kernel_arguments]))
+    }
+
+    /// Builds it only if the agent or the recipe has changed.
+    pub fn refresh(&self, folder: &Path) -> Result<()> {
+        let mut inputs = DefaultHasher::new();
+        let recipe =
+            fs::read_dir(project().join("boot"))?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        for file in recipe.into_iter().chain([agent()?]) {
+            fs::read(file)?.hash(&mut inputs);
+        }
+        self.hash(&mut inputs);
+        tools::step(folder, "the boot recipe", "boot.iso", &inputs.finish().to_string(), || {
+            self.build(&folder.join("boot.iso"))
+        })
+    }
+}
+
+/// The disk image that the lab's servers are given.
+pub fn refresh_system_image(folder: &Path) -> Result<()> {
+    let script = project().join("lab/system-image");
+    let build = || run(Command::new(&script).arg(folder.join("debian.raw.zst")));
+    tools::step(folder, "Debian's packages", "debian.raw.zst", &fs::read_to_string(&script)?, build)
+}
