@@ -40,6 +40,11 @@ impl Identity {
         *self != Self::default()
     }
 
+    /// Whether two readings of a BMC are of one server. Some boards share a UUID from the factory.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.matches(other) && (self.serials == other.serials || self.serials.is_empty() || other.serials.is_empty())
+    }
+
     /// Whether a BMC and SMBIOS describe one server. They disagree on the byte order of a UUID's first half.
     pub fn matches(&self, other: &Self) -> bool {
         match (&self.uuid, &other.uuid) {
@@ -75,6 +80,9 @@ mod tests {
         assert!(bmc.matches(&Identity::new("44454c4c-3500-1034-8050-c6c04f314733\n", &["F54"])));
         assert!(!bmc.matches(&Identity::new("44454c4c-3500-1034-8050-c6c04f314734", &["CN1"])));
         assert!(bmc.matches(&Identity::new("", &["F54", "CN1\n"])));
+
+        let uuid = bmc.uuid.as_deref().unwrap();
+        assert!(bmc.is_same(&Identity::new(uuid, &[""])) && !bmc.is_same(&Identity::new(uuid, &["CN2"])));
 
         let blank = Identity::new("FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF", &["To Be Filled By O.E.M.", ""]);
         assert!(!blank.is_known() && !blank.matches(&blank));

@@ -54,9 +54,20 @@ pub enum State {
     Working(String),
     Inspected(Box<Hardware>),
     Done,
-    /// The disk holds this installation, which the order did not expect. Nothing was changed.
-    Occupied(String),
+    /// The disks are not as the order expects, and nothing was changed.
+    Surprised(Surprise),
     Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Surprise {
+    /// These installations would be lost.
+    Occupied(Vec<String>),
+    /// The disk, described for people, has no config drive.
+    Unconfigured(String),
+    /// The disk is not among these.
+    Missing(String),
 }
 
 /// Has no `Debug`, so that it cannot reach a log.
@@ -81,8 +92,10 @@ pub enum Task {
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     pub disk: DiskId,
-    /// The installations that the disk may hold. `None` allows any.
-    pub may_hold: Option<Vec<String>>,
+    /// The installations that may be lost. A wipe removes them from any disk.
+    pub may_lose: Vec<String>,
+    /// The disk is only thought to be the system's, and counts as that only if it has a config drive.
+    pub is_guess: bool,
     /// Whether every other local disk is wiped too.
     pub wipe_others: bool,
 }

@@ -28,27 +28,35 @@ pub fn installation_on(disk: &Disk) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// An image's own volume of that label is replaced, or the system would find two.
-pub fn add(disk: &Disk, drive: &Drive, installation: &str) -> Result<()> {
-    let label = format!("{:11.11}", drive.label.to_uppercase());
+fn padded(label: &str) -> String {
+    format!("{:11.11}", label.to_uppercase())
+}
+
+/// The partition whose volume has this label.
+pub fn labelled(disk: &Disk, label: &str) -> Option<Range<u64>> {
     let has_label = |bytes: &Range<u64>| {
         let mut start = vec![0; 0x8040];
-        let is_at = |start: &[u8], at: usize| start[at..at + 11].eq_ignore_ascii_case(label.as_bytes());
+        let is_at = |start: &[u8], at: usize| start[at..at + 11].eq_ignore_ascii_case(padded(label).as_bytes());
         disk.read(bytes.start, &mut start).is_ok() && LABELS_AT.into_iter().any(|at| is_at(&start, at))
     };
-    let fill = |bytes| fill(disk, bytes, &label, drive, installation);
-    match partitions::read(disk).into_iter().map(|partition| partition.bytes).find(has_label) {
+    partitions::read(disk).into_iter().map(|partition| partition.bytes).find(has_label)
+}
+
+/// An image's own volume of that label is replaced, or the system would find two.
+pub fn add(disk: &Disk, drive: &Drive, installation: &str) -> Result<()> {
+    let fill = |bytes| fill(disk, bytes, drive, installation);
+    match labelled(disk, &drive.label) {
         Some(bytes) => fill(bytes)?,
         None => partitions::append(disk, &drive.label, SIZE, fill)?,
     }
     disk.sync()
 }
 
-fn fill(disk: &Disk, partition: Range<u64>, label: &str, drive: &Drive, installation: &str) -> Result<()> {
+fn fill(disk: &Disk, partition: Range<u64>, drive: &Drive, installation: &str) -> Result<()> {
     let volume = partition.start..partition.end - MARK_SIZE as u64;
     disk.zero(volume.start..volume.end.min(volume.start + (1 << 20)))?;
     let options = FormatVolumeOptions::new().bytes_per_sector(disk.sector as u16).volume_id(rand::random());
-    format_volume(disk.window(volume.clone()), options.volume_label(label.as_bytes().try_into()?))?;
+    format_volume(disk.window(volume.clone()), options.volume_label(padded(&drive.label).as_bytes().try_into()?))?;
     let files = FileSystem::new(disk.window(volume.clone()), FsOptions::new())?;
     for (path, content) in &drive.files {
         for (end, _) in path.match_indices('/') {

@@ -1,7 +1,7 @@
 //! The tasks. Each finds its disk afresh, and looks at what it holds before changing anything.
 
 use anyhow::{Context, Result};
-use corten_agent_protocol::{Disk as Described, Installation, State, Target, Task};
+use corten_agent_protocol::{Disk as Described, Installation, State, Surprise, Task};
 
 use crate::{disk::Disk, drive, efi, image, inventory::Server, partitions, progress::Progress, say};
 
@@ -16,18 +16,33 @@ pub fn carry_out(task: &Task, server: &Server, progress: &Progress) -> Result<St
         Task::Wipe(target) => (target, None),
     };
     let disks = server.disks();
-    let chosen = target.disk.find(&disks).with_context(|| {
+    let Some(chosen) = target.disk.find(&disks) else {
         let all: Vec<_> = disks.iter().map(Described::to_string).collect();
-        format!("the disk with {} is not among the server's: {}", target.disk.0, all.join(", "))
-    })?;
+        return Ok(State::Surprised(Surprise::Missing(all.join(", "))));
+    };
     let disk = server.open(chosen)?;
     let held = drive::installation_on(&disk)?;
     // A system that has been written may have run, so it is never written twice.
     if installation.is_none_or(|it| held.as_ref() != Some(&it.id)) {
-        if let Some(held) = held.filter(|held| !may_lose(target, held)) {
-            return Ok(State::Occupied(held));
+        let (mut doomed, mut strangers) = (Vec::new(), Vec::new());
+        for described in &disks {
+            let is_meant = target.wipe_others || described == chosen;
+            let held = server.open(described).and_then(|disk| drive::installation_on(&disk));
+            // A failing data disk is no reason to stop.
+            let held = if is_meant { held? } else { held.unwrap_or_default() };
+            let is_known = held.as_ref().is_some_and(|held| target.may_lose.contains(held));
+            if is_meant || (is_known && installation.is_none()) {
+                doomed.push(described);
+                strangers.extend(held.filter(|_| !is_known));
+            }
         }
-        for described in disks.iter().filter(|other| target.wipe_others || *other == chosen) {
+        if !strangers.is_empty() {
+            return Ok(State::Surprised(Surprise::Occupied(strangers)));
+        }
+        if target.is_guess && held.is_none() && drive::labelled(&disk, "config-2").is_none() {
+            return Ok(State::Surprised(Surprise::Unconfigured(chosen.to_string())));
+        }
+        for described in doomed {
             progress.go_on()?;
             progress.begin(format!("wiping {described}"), None);
             wipe(&server.open(described)?).with_context(|| format!("cannot wipe {described}"))?;
@@ -42,10 +57,6 @@ pub fn carry_out(task: &Task, server: &Server, progress: &Progress) -> Result<St
     }
     say("done");
     Ok(State::Done)
-}
-
-fn may_lose(target: &Target, installation: &String) -> bool {
-    target.may_hold.as_ref().is_none_or(|allowed| allowed.contains(installation))
 }
 
 fn install(installation: &Installation, disk: &Disk, progress: &Progress) -> Result<()> {

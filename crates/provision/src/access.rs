@@ -37,7 +37,11 @@ impl Access {
             let text = field(key).filter(|text| !text.contains(char::is_control));
             text.ok_or_else(|| invalid(format!("the key {key} is missing, empty or not one line of UTF-8")))
         };
-        let credentials = Credentials { user: required("username")?.into(), password: required("password")?.into() };
+        let credentials = Credentials {
+            user: required("username")?.into(),
+            password: required("password")?.into(),
+            edition: secret.metadata.revision(),
+        };
         // What was stated with care beats a skip that may be left over.
         let trust = match (secret.bytes(FINGERPRINT), secret.bytes(BUNDLE)) {
             (Some(_), _) => field(FINGERPRINT)
@@ -67,7 +71,7 @@ impl Access {
             Error::Unauthorized => Wait::fault(
                 "BMCCredentialsRefused",
                 format!(
-                    "At {place}, {error}. Correct Secret {secret}. Until then they are rarely tried, so that the account is not locked"
+                    "At {place}, {error}. Correct Secret {secret}. So that the account is not locked, they are tried again only after a long pause, or any change to that Secret"
                 ),
             ),
             Error::Refused { .. } | Error::Unfit(_) => Wait::fault("BMCError", format!("At {place}, {error}")),

@@ -242,12 +242,15 @@ impl<K: HostKind> Life<K> {
             )
         })?;
         memory.link = match earlier {
-            Some(link) if link.access == access && link.secret.data == secret.data => Some(Link { secret, ..link }),
+            Some(link) if link.access == access && link.secret.metadata.revision() == secret.metadata.revision() => {
+                Some(link)
+            }
             // The earlier one lives on until here, and with it what is known of the BMC.
             _ => {
                 let (trust, credentials) = access.login(&secret, self.fleet.bundle.as_ref())?;
                 let bmc = self.fleet.pool.connect(access.address.clone(), trust, credentials);
-                (memory.reading, memory.sent) = (None, None);
+                memory.reading = None;
+                memory.sent.take_if(|_| earlier.as_ref().is_none_or(|link| link.access != access));
                 Some(Link { bmc: bmc.map_err(|error| access.explain(&error))?, access, secret })
             }
         };
@@ -276,7 +279,7 @@ impl<K: HostKind> Life<K> {
             let message = "The BMC gives neither a UUID nor a serial number, so the server could be mistaken for another; set one in its firmware";
             return Err(Wait::fault("ServerUnidentified", message));
         }
-        let other = record.server.clone().filter(|known| !known.matches(&seen));
+        let other = record.server.clone().filter(|known| !known.is_same(&seen));
         if let Some(known) = other.as_ref().filter(|_| !is_new_board) {
             return Err(Wait::fault(
                 "ServerChanged",

@@ -26,12 +26,12 @@ pub struct Record {
     /// Whether the server, if it is on, runs something that is ours to stop.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) left_on: bool,
-    /// Whether the disk may be overwritten whatever it holds.
+    /// Whether the system was there before this record, so that only the hints say which disk it is on.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) may_erase: bool,
+    pub(crate) is_adopted: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) disk: Option<Chosen>,
-    /// The installations that the disk may hold.
+    /// Our installations that its disks may hold.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) on_disk: Vec<String>,
     /// Whether the disk has been written since the host was last available.
@@ -158,6 +158,7 @@ impl Record {
             on_disk: vec![id.into()],
             dirty: !is_live,
             used: true,
+            is_adopted: true,
             ..Self::found(Phase::Provisioned)
         }
     }
@@ -169,7 +170,7 @@ impl Record {
 
     /// Drops what holds only while we have been watching the server.
     pub(crate) fn lose_sight(&mut self) {
-        (self.enrolled, self.left_on, self.may_erase, self.boot) = (false, false, false, None);
+        (self.enrolled, self.left_on, self.boot) = (false, false, None);
     }
 }
 

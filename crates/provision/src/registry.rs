@@ -60,7 +60,7 @@ impl Registry {
         let Some(host) = self.kube.get::<Any>(*kind, &Key::new(namespace, name)).await? else { return Ok(false) };
         // One that has none on record may be about to write it.
         let recorded = Record::of(&host.metadata).and_then(Result::ok).and_then(|record| record.server);
-        Ok(recorded.is_none_or(|recorded| recorded.matches(server)))
+        Ok(recorded.is_none_or(|recorded| recorded.is_same(server)))
     }
 
     pub async fn release(&self, server: &Identity, kind: Kind, host: &Meta) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use corten_agent_protocol::{Disk, RootDeviceHints};
 
-/// Allows one reboot of a server that corten did not start, and the erasing of an installation that it does not know.
+/// Answers the one question that a host is asking, about something that would be lost.
 pub const CONSENT: &str = "corten/may-erase";
 /// Has a host take whatever server its BMC now shows for its own.
 pub const NEW_BOARD: &str = "corten/new-board";
@@ -19,7 +19,8 @@ pub struct Wanted {
     pub consumer: Option<String>,
     pub payload: Option<Payload>,
     pub inspection: Inspection,
-    /// From the stored inventory.
+    pub has_inventory: bool,
+    /// From that.
     pub disks: Vec<Disk>,
     pub hints: RootDeviceHints,
     pub cleaning: Cleaning,
@@ -63,7 +64,6 @@ pub enum Inspection {
     #[default]
     Agent,
     Bmc,
-    /// It is not wanted, or there is an inventory already.
     None,
 }
 

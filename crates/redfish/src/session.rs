@@ -20,6 +20,8 @@ const TOKEN: &str = "x-auth-token";
 pub struct Credentials {
     pub user: String,
     pub password: SecretString,
+    /// With another one, credentials that were refused are tried again.
+    pub edition: u64,
 }
 
 impl PartialEq for Credentials {
@@ -77,7 +79,11 @@ impl Bmc {
     pub(crate) async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Answer, Error> {
         let mut login = self.queue.lock().await;
         login.refused.retain(|(_, when)| when.elapsed() < self.timing.lockout);
-        if login.refused.iter().any(|(credentials, _)| *credentials == self.credentials) {
+        if login
+            .refused
+            .iter()
+            .any(|(refused, _)| *refused == self.credentials && refused.edition == self.credentials.edition)
+        {
             return Err(Error::Unauthorized);
         }
         let sent = self.send_as(&mut login, request).await;
@@ -88,7 +94,7 @@ impl Bmc {
     }
 
     async fn send_as(&self, login: &mut Login, request: impl Fn() -> RequestBuilder) -> Result<Answer, Error> {
-        let Credentials { user, password } = &self.credentials;
+        let Credentials { user, password, .. } = &self.credentials;
         if login.takes_basic != Some(false) {
             let answer = Answer::to(|| request().basic_auth(user, Some(password.expose_secret()))).await?;
             if answer.status != 401 {
@@ -134,7 +140,7 @@ impl Bmc {
                 location: answer.header(header::LOCATION).or(link(&answer.body)).and_then(|it| self.url(it).ok()),
                 client: self.client.clone(),
             }),
-            (..500, _) => Err(Error::Unauthorized),
+            (..=405, _) => Err(Error::Unauthorized),
             (status, _) => Err(Error::refusal("a login".into(), status, &answer.body)),
         }
     }

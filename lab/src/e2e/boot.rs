@@ -33,9 +33,11 @@ spec:
     networks: {ipv4: [{id: nodes, link: uplink, ipAddressFromIPPool: pool}]}
 ";
 const USER_DATA: &str = "#cloud-config
+locale: false
+resize_rootfs: false
 bootcmd:
-- echo \"lab: secure boot $(od -An -j4 -tu1 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null || echo none)\" >/dev/ttyS0
-- echo \"lab: address $(ip -4 -brief address show scope global | tr -s ' \\n' ' ')\" >/dev/ttyS0
+- echo \"lab has secure boot $(od -An -j4 -tu1 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null || echo none)\" >/dev/ttyS0
+- echo \"lab has address $(ip -4 -brief address show scope global | tr -s ' \\n' ' ')\" >/dev/ttyS0
 ";
 
 pub struct Case {
@@ -159,7 +161,7 @@ impl Site {
         }
         self.until(qemu, name, "provisioned").await?;
         let (shown, secure_boot) =
-            (qemu.until_console("lab: address ").await?, qemu.until_console("lab: secure boot ").await?);
+            (qemu.until_console("lab has address ").await?, qemu.until_console("lab has secure boot ").await?);
         let addresses = api.list("IPAddress").await;
         let address = shown.strip_prefix("enp2s0 UP ").and_then(|rest| rest.strip_suffix("/24"));
         ensure!(addresses.iter().any(|given| given["spec"]["address"].as_str() == address), "the system has {shown}");

@@ -131,7 +131,8 @@ impl Qemu {
             let (rom, first) =
                 (if *has_ipxe && boots { "" } else { ",romfile=" }, if boots { ",bootindex=0" } else { "" });
             all += &format!(
-                " -netdev tap,id=tap{index},ifname={tap},script=no,downscript=no -device pcie-root-port,id=slot{index},chassis={number},addr={number},hotplug=off"
+                " -netdev tap,id=tap{index},ifname={tap},script=no,downscript=no -device pcie-root-port,id=slot{index},chassis={number},addr=1{},hotplug=off",
+                number + 1
             );
             let cable = match vlan {
                 Some(vlan) if index == 0 => {

@@ -125,10 +125,15 @@ pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str
     }));
     let ignored: Vec<_> = host.spec.unsupported().iter().map(|(field, why)| format!("spec.{field} {why}")).collect();
     note(pass, "FieldsSupported", false, "UnsupportedFields", (!ignored.is_empty()).then(|| ignored.join(". ")));
-    let is_overruled = record.phase == Phase::Provisioned && !wanted.online && wanted.consumer.is_some();
-    note(pass, "OnlineObeyed", false, "HostInUse", is_overruled.then(|| {
-        "spec.online is false, but a host that is in use stays on. To hold it off, annotate it reboot.metal3.io/<key>".into()
-    }));
+    let overruled = match record.phase {
+        _ if wanted.online || wanted.detached => None,
+        Phase::Provisioned if wanted.consumer.is_some() => Some("a host that is in use stays on"),
+        Phase::External if pass.status.powered_on && state.is_ok() => Some("a server that was found running stays on"),
+        _ => None,
+    };
+    let message = overruled
+        .map(|why| format!("spec.online is false, but {why}. To hold it off, annotate it reboot.metal3.io/<key>"));
+    note(pass, "OnlineObeyed", false, "HostInUse", message);
     let (mac, nics) = (host.spec.boot_mac(), &pass.status.hardware.nics);
     let stray = mac.filter(|mac| !nics.is_empty() && nics.iter().all(|nic| nic.mac != *mac));
     note(

@@ -69,10 +69,11 @@ pub async fn of(pass: &mut HostPass) -> Result<Wanted, Wait> {
         consumer: spec.consumer_ref.as_ref().map(|user| format!("{} {}", user.kind, user.name)),
         payload: payload(spec.image(), spec.custom_deploy.as_ref().map(|it| it.method.as_str())),
         inspection: match spec.inspection_mode.as_deref() {
-            _ if !may_inspect(host) || (status.hardware != Hardware::default() && !inspects_again) => Inspection::None,
+            _ if !may_inspect(host) => Inspection::None,
             Some("fast") => Inspection::Bmc,
             _ => Inspection::Agent,
         },
+        has_inventory: status.hardware != Hardware::default(),
         disks: status.hardware.storage.clone(),
         hints: spec.root_device_hints.as_deref().cloned().or(by_profile).unwrap_or_default(),
         cleaning: match (spec.automated_cleaning_mode, meta.annotation(CLEAN_DISKS)) {

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
-use corten_agent_protocol::{Installation, Order, REPORT_PATH, Report, State, Task};
+use corten_agent_protocol::{Installation, Order, REPORT_PATH, Report, State, Surprise, Task};
 use corten_controller::{Signal, Wait};
 use tokio::time::{Instant, timeout_at};
 
@@ -28,7 +28,7 @@ pub fn router(server: Arc<BootServer>) -> Router {
 
 async fn take(With(server): With<Arc<BootServer>>, headers: HeaderMap, Json(mut report): Json<Report>) -> Response {
     let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    if let State::Working(text) | State::Failed(text) | State::Occupied(text) = &mut report.state {
+    if let State::Working(text) | State::Failed(text) | State::Surprised(Surprise::Missing(text)) = &mut report.state {
         text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
     }
     let (signal, is_working) = (Arc::new(Signal::default()), matches!(report.state, State::Working(_)));

@@ -7,7 +7,7 @@ use corten_controller::Wait;
 use corten_redfish::Power;
 use jiff::SignedDuration;
 
-use super::{Decision, Go, Start, ask_consent, fault, need, wait};
+use super::{Decision, Go, Start, fault, need, wait};
 use crate::{
     Phase, Request, Stop,
     record::{BOOT_ID, Boot, Failure, Heard, Job},
@@ -52,13 +52,7 @@ impl Decision<'_> {
         let heard = self.heard().cloned();
         let state = heard.as_ref().filter(|heard| heard.order == boot.order).map(|heard| heard.state.clone());
         let doing = match state {
-            Some(state @ (State::Done | State::Inspected(_))) => return Continue(state),
-            Some(State::Occupied(installation)) => {
-                return ask_consent(
-                    &format!("The disk holds installation {installation}, of which this host has no record"),
-                    "Otherwise detach the host, and boot the server from its disk",
-                );
-            }
+            Some(state @ (State::Done | State::Inspected(_) | State::Surprised(_))) => return Continue(state),
             Some(State::Failed(why)) => {
                 self.rest();
                 return self.fail(format!("The agent failed: {why}"));

@@ -101,7 +101,6 @@ pub fn decide(record: Record, facts: &Facts) -> Plan {
         until: None,
     };
     decision.doubt_stale_reading();
-    decision.take_consent();
     let goal = decision.goal();
     decision.record.failure.take_if(|failure| failure.of != goal);
     let next = loop {
@@ -109,6 +108,10 @@ pub fn decide(record: Record, facts: &Facts) -> Plan {
             break next;
         }
     };
+    // Consent is for a question that is being asked, so it is not left lying about.
+    if next == Next::Settled {
+        decision.take(|request| request == Request::Consent);
+    }
     let Decision { record, inventory, spent, until, .. } = decision;
     Plan { inventory, record, spent, next, until }
 }
@@ -123,13 +126,6 @@ fn fault<T>(reason: &'static str, message: impl std::fmt::Display) -> Go<T> {
 
 fn need<T: Clone>(fact: &Result<T, Wait>) -> Go<T> {
     fact.clone().map_or_else(|wait| Break(Next::Wait(wait)), Continue)
-}
-
-fn ask_consent<T>(danger: &str, otherwise: &str) -> Go<T> {
-    fault(
-        "ConsentNeeded",
-        format!("{danger}. If what it holds may be lost, annotate the host {CONSENT}=yes. {otherwise}"),
-    )
 }
 
 impl Decision<'_> {
@@ -169,23 +165,25 @@ impl Decision<'_> {
         found.is_some()
     }
 
-    /// Consent is for the server as it is now, so it is not left lying about.
-    fn take_consent(&mut self) {
-        if let Ok(power) = self.power
-            && self.take(|request| request == Request::Consent)
-        {
-            self.record.may_erase = true;
-            self.record.left_on |= power != Power::Off;
+    /// Continues once the user has agreed. Each question takes a consent of its own.
+    fn consent(&mut self, question: &str, otherwise: &str) -> Go {
+        if self.take(|request| request == Request::Consent) {
+            return Continue(());
         }
+        fault("ConsentNeeded", format!("{question}, annotate the host {CONSENT}=yes. {otherwise}"))
     }
 
     /// Continues if the server is off, or runs what is ours to stop.
     fn is_ours(&mut self) -> Go<Power> {
         match need(&self.power)? {
-            Power::On if !self.record.left_on => ask_consent(
-                "The server is powered on and corten did not start it, so it may be in use",
-                "Or power it off yourself. To keep it running, mark the host as externally provisioned",
-            ),
+            Power::On if !self.record.left_on => {
+                self.consent(
+                    "The server is powered on and corten did not start it, so it may be in use. If it may be rebooted and erased",
+                    "Or power it off yourself. To keep it running, mark the host as externally provisioned",
+                )?;
+                self.record.left_on = true;
+                Continue(Power::On)
+            }
             Power::Unsettled if !self.record.left_on => {
                 wait("WaitingForPower", "Waiting for the BMC to say whether the server is on or off")
             }

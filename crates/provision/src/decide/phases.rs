@@ -2,14 +2,18 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use corten_agent_protocol::{DiskId, State, Target};
+use corten_agent_protocol::{DiskId, State, Surprise, Target};
 
-use super::{Decision, Go, Next, Start, ask_consent, fault, need};
+use corten_redfish::Power;
+
+use super::{Decision, Go, Next, Start, fault, need};
 use crate::{
     Cleaning, Inspection, Payload, Phase, Record, Request, Stop,
     record::{Chosen, Install, Job},
 };
 
+/// More than a server has disks for systems.
+const MOST_REMEMBERED: usize = 8;
 const SETTLED: Go = Break(Next::Settled);
 
 impl Decision<'_> {
@@ -34,7 +38,7 @@ impl Decision<'_> {
             return self.enter(Phase::External);
         }
         self.is_ours()?;
-        self.enter(Phase::Inspecting)
+        self.enter(if self.wanted.has_inventory { Phase::Available } else { Phase::Inspecting })
     }
 
     fn inspect(&mut self) -> Go {
@@ -60,8 +64,7 @@ impl Decision<'_> {
         if is_leaving {
             return if self.wanted.is_deleting { SETTLED } else { self.enter(Phase::External) };
         }
-        if wanted.inspection != Inspection::None && self.request(|it| (it == Request::Inspect).then_some(())).is_some()
-        {
+        if self.request(|it| (it == Request::Inspect).then_some(())).is_some() {
             return self.enter(Phase::Inspecting);
         }
         if let Some(payload) = wanted.payload.as_ref().filter(|_| wanted.online) {
@@ -92,13 +95,13 @@ impl Decision<'_> {
         }
         // A consumer gives a host back by taking the image away first. Both go at once when a manifest is replaced.
         let is_orphaned = install.consumer.is_some() && wanted.consumer.is_none();
-        if install.is_ready && is_orphaned && !is_deleting && !self.record.may_erase {
-            return ask_consent(
-                "The host no longer names the image or the consumer of the system that it runs",
-                "Otherwise put them back",
-            );
+        let is_ready = install.is_ready;
+        if is_ready && is_orphaned && !is_deleting {
+            let question =
+                "The host no longer names the image or the consumer of the system that it runs. If that may be erased";
+            self.consent(question, "Otherwise put them back")?;
         }
-        self.record.left_on |= install.is_ready;
+        self.record.left_on |= is_ready;
         self.rest();
         self.enter(Phase::Deprovisioning)?;
         Continue(None)
@@ -107,16 +110,13 @@ impl Decision<'_> {
     fn provision(&mut self) -> Go {
         let Some((install, payload)) = self.still_wanted()? else { return Continue(()) };
         if !install.is_ready {
-            if !install.is_live {
-                self.write(&install, &payload)?;
+            if !install.is_live && !self.write(&install, &payload)? {
+                return Continue(());
             }
             self.stop(Stop::Hard)?;
             let record = &mut self.record;
             (record.boot, record.left_on, record.used) = (None, true, true);
             record.install = Some(Install { is_ready: true, ..install.clone() });
-            if !install.is_live {
-                record.on_disk = vec![install.id];
-            }
         }
         self.switch_on(if install.is_live { Start::Medium(payload.url) } else { Start::Disk })?;
         // It has only just started.
@@ -124,16 +124,56 @@ impl Decision<'_> {
         self.enter(Phase::Provisioned)
     }
 
-    fn write(&mut self, install: &Install, payload: &Payload) -> Go {
+    /// Continues with false if the host is to be inspected first.
+    fn write(&mut self, install: &Install, payload: &Payload) -> Go<bool> {
         need(&self.facts.writable)?;
-        let disk = self.choose_disk()?;
-        if !self.record.on_disk.contains(&install.id) {
-            self.record.on_disk.push(install.id.clone());
+        let (disk, on_disk) = (self.choose_disk()?, &mut self.record.on_disk);
+        if !on_disk.contains(&install.id) {
+            on_disk.drain(..on_disk.len().saturating_sub(MOST_REMEMBERED));
+            on_disk.push(install.id.clone());
         }
-        let target = self.target(disk, !self.record.used);
-        let outcome = self.perform(Job::Install { target, version: payload.version.clone() });
+        let cleans = !self.record.used;
+        let outcome = self.work_on(&disk, cleans, |target| Job::Install { target, version: payload.version.clone() });
         self.record.dirty |= self.record.boot.as_ref().is_some_and(|boot| matches!(boot.job, Job::Install { .. }));
-        if outcome? == State::Done { Continue(()) } else { unexpected() }
+        outcome
+    }
+
+    /// Continues with false if the disk has been replaced, and the host is to be inspected.
+    fn work_on(&mut self, disk: &DiskId, cleans: bool, job: impl Fn(Target) -> Job) -> Go<bool> {
+        loop {
+            let (may_lose, is_guess) = (self.record.on_disk.clone(), self.record.is_adopted);
+            let wipe_others = cleans && self.wanted.cleaning == Cleaning::AllDisks;
+            match self.perform(job(Target { disk: disk.clone(), may_lose, is_guess, wipe_others }))? {
+                State::Done => return Continue(true),
+                State::Surprised(Surprise::Occupied(installations)) => {
+                    let all = installations.join(" and ");
+                    let question = format!(
+                        "The server holds installation {all}, of which this host has no record. If that may be erased"
+                    );
+                    self.consent(&question, "Otherwise detach the host, and boot the server from its disk")?;
+                    self.record.on_disk.extend(installations);
+                }
+                State::Surprised(Surprise::Unconfigured(disk)) => {
+                    let question = format!(
+                        "The hints lead to {disk}, which has no config drive and so may hold data. If it may be wiped"
+                    );
+                    self.consent(&question, "Otherwise have the root device hints name the system's disk")?;
+                    self.record.is_adopted = false;
+                }
+                State::Surprised(Surprise::Missing(present)) => {
+                    let question = format!(
+                        "The disk with {} is gone; the server has [{present}]. If it was replaced, and the hints may choose among those",
+                        disk.0
+                    );
+                    self.consent(&question, "Otherwise put it back, and ask for a forced reboot of the host")?;
+                    let record = &mut self.record;
+                    (record.disk, record.install, record.dirty, record.is_adopted) = (None, None, false, false);
+                    self.enter(Phase::Inspecting)?;
+                    return Continue(false);
+                }
+                _ => return unexpected(),
+            }
+        }
     }
 
     /// Hints are resolved once, since a name such as `/dev/sda` holds only for the boot in which it was seen.
@@ -155,17 +195,12 @@ impl Decision<'_> {
         }
     }
 
-    fn target(&self, disk: DiskId, cleans: bool) -> Target {
-        let may_hold = (!self.record.may_erase).then(|| self.record.on_disk.clone());
-        Target { disk, may_hold, wipe_others: cleans && self.wanted.cleaning == Cleaning::AllDisks }
-    }
-
     fn keep_running(&mut self) -> Go {
         if self.wanted.external {
+            self.record.left_on = false;
             return self.enter(Phase::External);
         }
         let Some((install, payload)) = self.still_wanted()? else { return Continue(()) };
-        self.record.may_erase = false;
         // A manifest from Git says `online: false`, and must not stop a node.
         let online = self.wanted.online || install.consumer.is_some();
         self.keep_power(online, if install.is_live { Start::Medium(payload.url) } else { Start::AsItIs })
@@ -175,15 +210,17 @@ impl Decision<'_> {
         if self.wanted.is_deleting {
             return SETTLED;
         }
-        self.record.may_erase = false;
         if self.wanted.external {
-            return self.keep_power(self.wanted.online, Start::AsItIs);
+            // `online: false` stops only a server that has been wanted on, since it is what every manifest starts with.
+            self.record.left_on |= self.wanted.online;
+            let is_found_on = !self.record.left_on && self.power != Ok(Power::Off);
+            return self.keep_power(self.wanted.online || is_found_on, Start::AsItIs);
         }
         let payload = self.wanted.payload.as_ref();
         let id = self.record.install.as_ref().map_or(&self.facts.new_id, |install| &install.id);
-        let Record { install, on_disk, dirty, used, .. } =
+        let Record { install, on_disk, dirty, used, is_adopted, .. } =
             Record::found_running(id, payload.map(|it| it.url.as_str()), payload.is_some_and(|it| it.is_live), None);
-        self.record = Record { install, on_disk, dirty, used, ..self.record.clone() };
+        self.record = Record { install, on_disk, dirty, used, is_adopted, ..self.record.clone() };
         self.enter(Phase::Provisioned)
     }
 
@@ -210,13 +247,14 @@ impl Decision<'_> {
         }
         self.record.install = None;
         if self.record.dirty && self.wanted.cleaning != Cleaning::Nothing {
-            let disk = self.record.disk.clone().map_or_else(|| self.choose_disk(), |chosen| Continue(chosen.id))?;
-            if self.perform(Job::Wipe(self.target(disk, true)))? != State::Done {
-                return unexpected();
+            let recorded = self.record.disk.clone().filter(|_| !self.record.is_adopted);
+            let disk = recorded.map_or_else(|| self.choose_disk(), |chosen| Continue(chosen.id))?;
+            if !self.work_on(&disk, true, Job::Wipe)? {
+                return Continue(());
             }
             self.record.on_disk.clear();
         }
-        (self.record.dirty, self.record.may_erase) = (false, false);
+        (self.record.dirty, self.record.is_adopted) = (false, false);
         self.rest();
         self.enter(Phase::Available)
     }

@@ -122,6 +122,16 @@ async fn a_wrong_password_locks_nothing_and_a_new_one_works_at_once() {
     }
     assert_eq!(server.bmc.read(|state| state.failed_logins), 1);
 
+    server.bmc.change(|state| state.password = PASSWORD.into());
+    s.api.annotate("Secret", "h-bmc", "touched", Some("")).await;
+    until_state(&s, "h", "provisioned").await;
+    server.bmc.change(|state| state.password = "hush-new".into());
+    s.api.until_reason(HOST, "h", "BMCCredentialsRefused").await;
+    server.bmc.change(|state| state.password = PASSWORD.into());
+    s.api.annotate("Secret", "h-bmc", "touched", None).await;
+    until_state(&s, "h", "provisioned").await;
+
+    server.bmc.change(|state| state.password = "hush-new".into());
     let login = json!({ "username": " admin\n", "password": "hush-new\r\n", "ca.crt": s.rack.authority.certificate });
     s.api.apply_secret("rotated", login).await;
     set(&s, "h", json!({ "bmc": { "credentialsName": "rotated" } })).await;

@@ -195,10 +195,11 @@ async fn a_paused_detached_or_external_host_is_left_alone() {
         s.api.until_gone(HOST, "h").await;
 
         let mut host = s.rack.enrol("h", &server.bmc, "").await;
-        (host["spec"]["externallyProvisioned"], host["spec"]["online"]) = (json!(true), json!(true));
+        host["spec"]["externallyProvisioned"] = json!(true);
         s.api.apply(host).await;
-        until_state(&s, "h", "externally provisioned").await;
-        set(&s, "h", json!({ "externallyProvisioned": false, "image": s.rack.images.system("node") })).await;
+        assert_eq!(reason(&until_state(&s, "h", "externally provisioned").await, "OnlineObeyed"), "HostInUse");
+        set(&s, "h", json!({ "externallyProvisioned": false, "online": true, "image": s.rack.images.system("node") }))
+            .await;
         until_state(&s, "h", "provisioned").await;
         set(&s, "h", json!({ "externallyProvisioned": true })).await;
         until_state(&s, "h", "externally provisioned").await;

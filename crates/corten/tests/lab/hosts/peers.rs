@@ -36,7 +36,7 @@ async fn five_vendors_recordings_are_read() {
     ] {
         let folder = tools::shared(&format!("reference/redfish-recordings/{vendor}/redfish/v1"));
         let (_server, url) = python("sushy-static", &["-m", folder.to_str().unwrap()]).await;
-        let login = Credentials { user: "any".into(), password: "any".into() };
+        let login = Credentials { user: "any".into(), password: "any".into(), edition: 0 };
         let bmc = pool.connect(url.parse().unwrap(), Trust::Anyone, login).unwrap();
         let system = bmc.system().await.unwrap();
         assert_eq!((system.serial(), system.uuid().len(), system.power()), (serial, 36, Power::On));

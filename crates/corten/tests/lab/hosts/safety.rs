@@ -112,7 +112,7 @@ async fn a_restored_host_goes_on_or_waits_for_consent() {
     set(&s, "h", json!({ "online": true, "image": s.rack.images.system("other") })).await;
     s.api
         .until(HOST, "h", |host| {
-            host["status"]["errorMessage"].as_str().is_some_and(|it| it.contains("The disk holds installation"))
+            host["status"]["errorMessage"].as_str().is_some_and(|it| it.contains("The server holds installation"))
         })
         .await;
     assert_eq!(system_on(&server, "system").unwrap(), "node");
@@ -207,5 +207,79 @@ async fn killed_after_every_write_it_installs_once_and_cleans_up() {
         (1, None, true)
     );
     assert!(s.api.get("Secret", "h-bmc").await["metadata"]["finalizers"].is_null());
+    s.finish().await;
+}
+
+async fn until_asked(s: &Scenario, words: &str) {
+    let asks = |host: &Value| host["status"]["errorMessage"].as_str().is_some_and(|message| message.contains(words));
+    s.api.until(HOST, "h", |host| reason(host, "Ready") == "ConsentNeeded" && asks(host)).await;
+}
+
+#[tokio::test]
+async fn an_adopted_hosts_hints_cannot_lead_its_cleaning_to_a_data_disk() {
+    let mut s = site(&[]).await;
+    let server = in_use(&s, "h").await;
+    put_data(&server, "data");
+    let mut host = s.api.get(HOST, "h").await;
+    host["metadata"]["annotations"] = json!({ "baremetalhost.metal3.io/status": host["status"].to_string() });
+    host["spec"]["rootDeviceHints"] = json!({ "minSizeGigabytes": 10 });
+    restore(&mut s, &host).await;
+    until_state(&s, "h", "provisioned").await;
+    set(&s, "h", json!({ "image": null })).await;
+    until_asked(&s, "serial data), which has no config drive").await;
+    set(&s, "h", json!({ "rootDeviceHints": null })).await;
+    until_state(&s, "h", "available").await;
+    assert_eq!((system_on(&server, "system"), has_data(&server, "data")), (None, true));
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_missing_disk_is_not_replaced_by_another_without_consent() {
+    let s = site(&[]).await;
+    let server = in_use(&s, "h").await;
+    // Nothing is asking, so this answers nothing later.
+    s.api.annotate(HOST, "h", "corten/may-erase", Some("yes")).await;
+    s.api.until(HOST, "h", |host| host["metadata"]["annotations"]["corten/may-erase"].is_null()).await;
+    put_data(&server, "data");
+    server.machine.drives.lock().remove(0);
+    server.machine.add_drive("new", "pci-0000:00:17.0-ata-1", 8).unwrap();
+    set(&s, "h", json!({ "image": s.rack.images.system("newer"), "rootDeviceHints": { "minSizeGigabytes": 4 } })).await;
+    until_asked(&s, "serial system is gone").await;
+    s.api.annotate(HOST, "h", "corten/may-erase", Some("yes")).await;
+    until_runs(&s, &server, "newer").await;
+    assert_eq!(
+        (system_on(&server, "new").unwrap().as_str(), has_data(&server, "data"), server.bmc.boots().len()),
+        ("newer", true, 4)
+    );
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn cleaning_finds_our_own_systems_on_any_disk_and_asks_about_others() {
+    let s = site(&[]).await;
+    let (server, other) = (in_use(&s, "h").await, in_use(&s, "other").await);
+    let moved = json!({ "image": s.rack.images.system("newer"), "automatedCleaningMode": "disabled", "rootDeviceHints": { "serialNumber": "data" } });
+    set(&s, "h", moved).await;
+    s.api
+        .until(HOST, "h", |host| {
+            host["status"]["provisioning"]["image"]["url"].as_str().is_some_and(|url| url.contains("newer"))
+        })
+        .await;
+    until_state(&s, "h", "provisioned").await;
+    assert_eq!(
+        (system_on(&server, "system").unwrap(), system_on(&server, "data").unwrap()),
+        ("node".into(), "newer".into())
+    );
+    let stray = other.machine.drives.lock()[0].clone();
+    server.machine.drives.lock().push(corten_lab::rack::Drive { serial: "stray".into(), ..stray });
+    s.api.annotate(HOST, "h", "corten/clean-disks", Some("all")).await;
+    set(&s, "h", json!({ "image": null, "automatedCleaningMode": "metadata" })).await;
+    until_asked(&s, "of which this host has no record").await;
+    s.api.annotate(HOST, "h", "corten/clean-disks", None).await;
+    until_state(&s, "h", "available").await;
+    assert_eq!(
+        [system_on(&server, "system"), system_on(&server, "data"), system_on(&other, "system")],
+        [None, None, Some("node".into())]
+    );
     s.finish().await;
 }
