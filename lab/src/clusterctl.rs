@@ -74,3 +74,12 @@ WORKER_MACHINE_IMAGE: custom/k8s
 WORKER_MACHINE_MINCPU: '2'
 WORKER_MACHINE_MINMEMORY: '4096'
 ";
+
+/// Publishes an image and a document, and returns variables for the Beskar7 templates.
+pub fn beskar7_variables(images: &Images, endpoint: &str) -> String {
+    let (image, config) =
+        (images.publish("node.raw", disks::system_image("node")), images.publish("node.yaml", "timezone: UTC\n"));
+    format!(
+        "KUBERNETES_VERSION: v1.34.3\nCLUSTER_APIENDPOINT_HOST: {endpoint}\nIMAGE_URL: {image}\nCONFIG_URL: {config}\n"
+    )
+}

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, bail};
 use corten_lab::{
     Api, Lab, PATIENCE, Tier,
-    clusterctl::{HOSTED_VARIABLES, metal3_variables},
+    clusterctl::{HOSTED_VARIABLES, beskar7_variables, metal3_variables},
     condition,
     hosting::{DataStore, Hosting},
     kubernetes::documents,
@@ -23,6 +23,8 @@ use corten_lab::{
 };
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::Value;
+
+const VENDORS: [&str; 5] = ["idrac9", "ilo5", "megarac", "x13", "xcc"];
 
 /// Build a cluster in the lab, with live progress
 #[derive(clap::Args)]
@@ -39,6 +41,7 @@ pub struct Demo {
 enum Hardware {
     Maas,
     Metal3,
+    Beskar7,
     /// A hosted control plane, with workers on MAAS
     Hosted,
 }
@@ -69,13 +72,20 @@ impl Demo {
                 (source, documents(&std::fs::read_to_string(tools::project(source))?))
             }
             Hardware::Metal3 => {
-                for vendor in ["idrac9", "ilo5", "megarac", "x13", "xcc"] {
+                for vendor in VENDORS {
                     rack.add_host(&format!("host-{vendor}"), Profile::named(vendor), |_| {}).await;
                 }
                 (
                     "templates/metal3/cluster-template.yaml",
                     lab.generate("metal3", "demo", &metal3_variables(&rack.images), &flags).await?,
                 )
+            }
+            Hardware::Beskar7 => {
+                for vendor in VENDORS {
+                    rack.add_physical_host(&format!("host-{vendor}"), Profile::named(vendor), |_| {}).await;
+                }
+                let variables = beskar7_variables(&rack.images, "198.51.100.5");
+                ("templates/beskar7/cluster-template.yaml", lab.generate("beskar7", "demo", &variables, &flags).await?)
             }
             Hardware::Hosted => {
                 maas.add_servers(5);
@@ -106,7 +116,7 @@ impl Demo {
         if self.keep {
             println!("export KUBECONFIG={}", lab.kubeconfig);
             println!("export PATH={}:$PATH", tools::folder().join("bin").display());
-            if self.hardware != Hardware::Metal3 {
+            if matches!(self.hardware, Hardware::Maas | Hardware::Hosted) {
                 println!("export MAAS_ENDPOINT={} MAAS_API_KEY={}", maas.url, maas::key("admin"));
             }
             view.say("Use those in another shell, and try `kubectl get cluster-api`. Ctrl-C stops the lab");
@@ -138,7 +148,11 @@ impl View {
 
     /// Returns how many Machines are Running.
     async fn refresh(&mut self, api: &Api, hardware: Hardware) -> usize {
-        let prefix = if hardware == Hardware::Metal3 { "Metal3" } else { "Maas" };
+        let prefix = match hardware {
+            Hardware::Metal3 => "Metal3",
+            Hardware::Beskar7 => "Beskar7",
+            Hardware::Maas | Hardware::Hosted => "Maas",
+        };
         for tenant in api.list("TenantControlPlane").await {
             let state = match (reason(&tenant, "Ready"), tenant["status"]["controlPlaneEndpoint"].as_str()) {
                 ("Ready", Some(endpoint)) => format!("Serving at {endpoint}"),
@@ -157,8 +171,9 @@ impl View {
             };
             self.show(&format!("{prefix}Cluster {}", name(&cluster)), state);
         }
-        for host in api.list("BareMetalHost").await {
-            let state = host["status"]["provisioning"]["state"].as_str().unwrap_or("new");
+        for host in [api.list("BareMetalHost").await, api.list("PhysicalHost").await].concat() {
+            let state =
+                host["status"]["provisioning"]["state"].as_str().or(host["status"]["state"].as_str()).unwrap_or("new");
             let doing = Some(waiting_for(&host, "Ready")).filter(|doing| !doing.is_empty());
             self.show(
                 &format!("Host {}", name(&host)),

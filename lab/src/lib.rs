@@ -13,7 +13,7 @@ pub mod metal;
 mod network;
 pub mod operator;
 pub mod pki;
-mod play;
+pub mod play;
 mod process;
 mod promises;
 pub mod rack;

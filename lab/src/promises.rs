@@ -8,7 +8,11 @@ use tokio::time::sleep;
 
 use crate::{Scenario, Tier, condition, faults::Call, maas::Status, name, operator::HOST, play::BOOTSTRAP_DATA};
 
-const KINDS: [&str; 14] = [
+const KINDS: [&str; 18] = [
+    "Beskar7Cluster",
+    "Beskar7Machine",
+    "Beskar7MachineTemplate",
+    "PhysicalHost",
     "MaasCluster",
     "MaasMachine",
     "MaasMachineTemplate",
@@ -103,6 +107,16 @@ impl Scenario {
                     && host["status"]["provisioning"]["state"] == "provisioned"
             };
             assert!(consumed.iter().any(runs_it), "{} is ready without a provisioned host", name(machine));
+        }
+        let claimed: Vec<_> =
+            of_kind(objects, "PhysicalHost").filter(|host| host["spec"]["consumerRef"].is_object()).collect();
+        assert_distinct(claimed.iter().map(|host| &host["spec"]["consumerRef"]["name"]), "a machine has two hosts");
+        for machine in of_kind(objects, "Beskar7Machine").filter(is_ready) {
+            let runs_it = |host: &&Value| {
+                host["spec"]["consumerRef"]["name"] == name(machine)
+                    && condition(host, "HostProvisioned")["status"] == "True"
+            };
+            assert!(claimed.iter().any(runs_it), "{} is ready without a provisioned host", name(machine));
         }
         assert_distinct(
             of_kind(objects, "IPAddress").map(|address| &address["spec"]["address"]),

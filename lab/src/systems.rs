@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Api, Lab, Tier, list, server};
+use crate::{Api, Lab, Tier, list, scenario::decoded, server};
 
 /// What a config drive holds.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,12 @@ pub struct Configuration {
     pub meta_data: Value,
     pub network_data: Value,
     pub user_data: String,
+}
+
+/// The parts of user data in MIME form, of which the bootstrap data is the last.
+pub fn parts(user_data: &str) -> Vec<String> {
+    let bodies = user_data.split("\n--").filter(|part| part.contains("Content-Transfer-Encoding: base64"));
+    bodies.filter_map(|part| Some(decoded(&part.split_once("\n\n")?.1.trim().into()))).collect()
 }
 
 pub struct Systems {
@@ -47,7 +53,7 @@ impl Systems {
             hostname: meta_data["local_hostname"].as_str().unwrap_or(host).into(),
             address: addresses.first().cloned().unwrap_or_else(|| host.into()),
             meta_data: fields.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect(),
-            user_data,
+            user_data: parts(&user_data).pop().unwrap_or(user_data),
             power: CancellationToken::new(),
         };
         self.running.lock().insert(host.into(), (addresses, boot.power.clone()));
@@ -60,8 +66,12 @@ impl Systems {
 
     async fn play_kubelet(self: Arc<Self>, host: String, boot: server::Boot, delay: Duration) {
         sleep(delay).await;
-        let (node, permit) = (format!("{host}.{}", self.api.namespace), self.in_flight.acquire().await);
-        let metadata = json!({ "name": node, "labels": { "metal3.io/uuid": boot.meta_data.get("uuid") } });
+        let name = if boot.meta_data.contains_key("uuid") { &host } else { &boot.hostname };
+        let (node, permit) = (format!("{name}.{}", self.api.namespace), self.in_flight.acquire().await);
+        let mut metadata = json!({ "name": node });
+        if let Some(uuid) = boot.meta_data.get("uuid") {
+            metadata["labels"] = json!({ "metal3.io/uuid": uuid });
+        }
         let _ = self.api.try_apply(&json!({ "kind": "Node", "metadata": metadata }), "").await;
         drop(permit);
         boot.power.cancelled().await;

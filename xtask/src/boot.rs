@@ -62,9 +62,9 @@ impl BootImage {
     }
 }
 
-/// The disk image that the lab's servers are given.
-pub fn refresh_system_image(folder: &Path) -> Result<()> {
-    let script = project().join("lab/system-image");
-    let build = || run(Command::new(&script).arg(folder.join("debian.raw.zst")));
-    tools::step(folder, "Debian's packages", "debian.raw.zst", &fs::read_to_string(&script)?, build)
+/// Has one of the lab's scripts make `product`, which its servers are given.
+pub fn refresh(folder: &Path, script: &str, product: &str) -> Result<()> {
+    let (source, script) = (format!("the {script} recipe"), project().join("lab").join(script));
+    let build = || run(Command::new(&script).arg(folder.join(product)));
+    tools::step(folder, &source, product, &fs::read_to_string(&script)?, build)
 }

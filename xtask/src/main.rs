@@ -23,7 +23,7 @@ enum Task {
     /// Run the benchmarks on a release build
     #[command(disable_help_flag = true)]
     Bench(Rest),
-    /// Run the tests that need root: `hosted` runs real pods, and `boot [CASE]…` boots servers in QEMU [default: both]
+    /// Run the tests that need root: `hosted` runs real pods, and `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU [default: all]
     E2e(Rest),
     /// Build the agent's boot image, as boot.iso in the target folder. Needs Debian
     BootImage(boot::BootImage),
@@ -57,7 +57,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Demo(rest) => run(lab("dev", "demo")?.args(rest.args)),
         Task::Bench(rest) => run(lab("release", "bench")?.args(rest.args).env("CORTEN_AGENT", boot::agent()?)),
         Task::E2e(rest) if rest.args.is_empty() => {
-            ["hosted", "boot"].into_iter().try_for_each(|part| e2e(&[part.into()]))
+            ["hosted", "boot", "beskar7"].into_iter().try_for_each(|part| e2e(&[part.into()]))
         }
         Task::E2e(rest) => e2e(&rest.args),
         Task::BootImage(options) => {
@@ -93,7 +93,8 @@ fn test(rest: &Rest) -> Result<()> {
     };
     // By a word in their names.
     let has = |programs: &[&str]| programs.iter().all(|program| tools::is_on_path(program));
-    let needs = [("cloud_init", has_cloud_init), ("qemu_img", has(&["qemu-img", "qemu-io", "xz", "zstd", "bzip2"]))];
+    let needs =
+        [("cloud_init", has_cloud_init), ("qemu_img", has(&["qemu-img", "qemu-io", "xorriso", "xz", "zstd", "bzip2"]))];
     let words = |met: bool| needs.iter().filter(move |(_, is_met)| *is_met == met).map(|(word, _)| *word);
     words(false).for_each(|word| eprintln!("Skipping the tests named *{word}*, for lack of their programs"));
     if std::env::var_os("CORTEN_SHARED").is_some() {
@@ -110,11 +111,14 @@ fn test(rest: &Rest) -> Result<()> {
 
 fn e2e(arguments: &[String]) -> Result<()> {
     let tools = tools::install()?;
-    if arguments[0] == "boot" {
-        boot::BootImage::lean().refresh(&tools)?;
-        boot::refresh_system_image(&tools)?;
-    } else {
+    if arguments[0] == "hosted" {
         tools::install_previous()?;
+    } else {
+        boot::BootImage::lean().refresh(&tools)?;
+        boot::refresh(&tools, "system-image", "debian.raw.zst")?;
+    }
+    if arguments[0] == "beskar7" {
+        boot::refresh(&tools, "installers", "installers")?;
     }
     run(lab("dev", "e2e")?.args(arguments))
 }

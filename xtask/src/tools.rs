@@ -16,6 +16,7 @@ const CONDA: &[&str] =
 const PREVIOUS: &str = "kubernetes-server==1.33.4";
 const PYPI: &[&str] = &[
     "python-libmaas==0.6.8",
+    "pyftpdlib==2.1.0",
     "sushy==5.14.0",
     "sushy-tools==2.2.0",
     "setuptools<81",

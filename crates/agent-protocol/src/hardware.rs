@@ -34,6 +34,9 @@ pub struct Cpu {
     /// How many threads can run at once.
     #[optional]
     pub count: i64,
+    /// How many cores they have in all; left out if that is not known.
+    #[optional]
+    pub cores: i64,
     #[optional]
     pub clock_megahertz: f64,
     /// The features that the kernel lists.

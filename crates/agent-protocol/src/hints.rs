@@ -40,6 +40,11 @@ pub struct RootDeviceHints {
 }
 
 impl RootDeviceHints {
+    /// The smallest disk that a system fits on.
+    pub fn smallest() -> Self {
+        Self { min_size_gigabytes: 4, ..Self::default() }
+    }
+
     fn fit(&self, disk: &Disk) -> bool {
         let is = |hint: &str, value: &str| hint.is_empty() || hint.trim().eq_ignore_ascii_case(value.trim());
         let within = |hint: &str, value: &str| value.to_lowercase().contains(&hint.trim().to_lowercase());
@@ -69,16 +74,8 @@ impl RootDeviceHints {
                 (_, false) => format!("No disk fits the hints; the server has {}", all.join(", ")),
             });
         };
-        let named = |prefix: &str, value: &str| (!value.is_empty()).then(|| DiskId(format!("{prefix}{value}")));
-        let path = disk.alternate_names.iter().chain([&disk.name]).find(|name| name.starts_with(BY_PATH));
-        let ids = [
-            named("wwn ", &disk.wwn_with_extension),
-            named("wwn ", &disk.wwn),
-            named("serial ", &disk.serial_number),
-            path.and_then(|path| named("", path)),
-        ];
-        let id = ids.into_iter().flatten().find(|id| id.find(disks).is_some());
-        id.ok_or_else(|| format!("Disk {} has no WWN, serial number or path of its own to be known by", disk.name))
+        DiskId::of(disk, disks)
+            .ok_or_else(|| format!("Disk {} has no WWN, serial number or path of its own to be known by", disk.name))
     }
 }
 
@@ -97,6 +94,19 @@ impl fmt::Display for Disk {
 pub struct DiskId(pub String);
 
 impl DiskId {
+    /// The first of its names that no other of `disks` has.
+    pub fn of(disk: &Disk, disks: &[Disk]) -> Option<Self> {
+        let named = |prefix: &str, value: &str| (!value.is_empty()).then(|| Self(format!("{prefix}{value}")));
+        let path = disk.alternate_names.iter().chain([&disk.name]).find(|name| name.starts_with(BY_PATH));
+        let ids = [
+            named("wwn ", &disk.wwn_with_extension),
+            named("wwn ", &disk.wwn),
+            named("serial ", &disk.serial_number),
+            path.and_then(|path| named("", path)),
+        ];
+        ids.into_iter().flatten().find(|id| id.find(disks).is_some())
+    }
+
     /// The disk, if there is exactly one.
     pub fn find<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
         let mut found = disks.iter().filter(|disk| match self.0.split_once(' ') {

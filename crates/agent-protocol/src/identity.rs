@@ -40,6 +40,11 @@ impl Identity {
         *self != Self::default()
     }
 
+    /// The UUID in both byte orders.
+    pub fn uuids(&self) -> impl Iterator<Item = String> {
+        self.uuid.iter().flat_map(|uuid| [uuid.clone(), swapped(uuid)])
+    }
+
     /// Whether two readings of a BMC are of one server. Some boards share a UUID from the factory.
     pub fn is_same(&self, other: &Self) -> bool {
         self.matches(other) && (self.serials == other.serials || self.serials.is_empty() || other.serials.is_empty())

@@ -53,6 +53,7 @@ pub enum State {
     /// How far it has got, for people.
     Working(String),
     Inspected(Box<Hardware>),
+    Surveyed(Vec<Look>),
     Done,
     /// The disks are not as the order expects, and nothing was changed.
     Surprised(Surprise),
@@ -70,6 +71,18 @@ pub enum Surprise {
     Missing(String),
 }
 
+/// A disk at one time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    pub disk: DiskId,
+    /// Of its partition table and its file systems' headers.
+    pub digest: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub boots: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub installation: Option<String>,
+}
+
 /// Has no `Debug`, so that it cannot reach a log.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Order {
@@ -83,6 +96,7 @@ pub struct Order {
 pub enum Task {
     Rest,
     Inspect,
+    Survey,
     Install(Target, Box<Installation>),
     Wipe(Target),
 }
@@ -98,6 +112,8 @@ pub struct Target {
     pub is_guess: bool,
     /// Whether every other local disk is wiped too.
     pub wipe_others: bool,
+    /// Whether a wipe takes every byte of the disk, and not only its signatures.
+    pub erase: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -112,7 +128,7 @@ pub struct Installation {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Image {
     pub url: String,
-    pub checksum: Checksum,
+    pub checksum: Option<Checksum>,
 }
 
 /// How images are reached.
@@ -123,23 +139,35 @@ pub struct Route {
     pub authorities: String,
     pub proxy: Option<String>,
     pub no_proxy: Vec<String>,
+    /// Where the archive with qemu-img is.
+    pub tools: Option<String>,
 }
 
 /// A small volume that is added to the disk, from which the installed system reads its configuration.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Drive {
     pub label: String,
-    /// By path, in base64.
-    pub files: BTreeMap<String, String>,
+    pub files: Files,
+    /// If the image has a partition of this name, no volume is added, and these files go there instead.
+    pub home: Option<(String, Files)>,
 }
 
-impl Drive {
-    pub fn new(label: &str) -> Self {
-        Self { label: label.into(), files: BTreeMap::new() }
+/// Contents by path. They are in base64 on the way.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Files(BTreeMap<String, String>);
+
+impl Files {
+    pub fn with(mut self, path: &str, content: impl AsRef<[u8]>) -> Self {
+        self.0.insert(path.into(), BASE64_STANDARD.encode(content));
+        self
     }
 
-    pub fn add(&mut self, path: String, content: &[u8]) {
-        self.files.insert(path, BASE64_STANDARD.encode(content));
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Vec<u8>)> {
+        self.0.iter().map(|(path, content)| (path.as_str(), BASE64_STANDARD.decode(content).unwrap_or_default()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     io::{self, Read, Seek, SeekFrom, Write},
     ops::Range,
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
@@ -15,6 +15,7 @@ pub static ZEROS: [u8; 64 << 10] = [0; _];
 
 pub struct Disk {
     file: File,
+    pub path: PathBuf,
     pub size: u64,
     pub sector: u64,
 }
@@ -23,7 +24,11 @@ impl Disk {
     pub fn open(path: &Path, sector: u64) -> Result<Self> {
         let opened = File::options().read(true).write(true).open(path);
         let mut file = opened.with_context(|| format!("cannot open {}", path.display()))?;
-        Ok(Self { size: file.seek(SeekFrom::End(0))?, file, sector })
+        Ok(Self { size: file.seek(SeekFrom::End(0))?, file, path: path.into(), sector })
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.file.metadata().is_ok_and(|facts| !facts.is_file())
     }
 
     pub fn read(&self, at: u64, buffer: &mut [u8]) -> Result<()> {

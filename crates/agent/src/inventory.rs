@@ -1,6 +1,7 @@
 //! What the kernel and udev know of the server.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -54,6 +55,13 @@ impl Server {
     pub fn hardware(&self) -> Hardware {
         let cpus = read(&self.root, "proc/cpuinfo");
         let fastest = read(&self.root, "sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").parse::<f64>();
+        let cores: BTreeSet<_> = cpus
+            .split("\n\n")
+            .map(|cpu| {
+                let core = if cpu.contains("core id") { "core id" } else { "processor" };
+                ["physical id", core].map(|name| field(cpu, name))
+            })
+            .collect();
         Hardware {
             hostname: read(&self.root, "proc/sys/kernel/hostname").replace("(none)", ""),
             ram_mebibytes: self.memory() >> 20,
@@ -61,6 +69,7 @@ impl Server {
                 arch: std::env::consts::ARCH.into(),
                 model: field(&cpus, "model name").into(),
                 count: cpus.lines().filter(|line| line.starts_with("processor")).count() as i64,
+                cores: cores.len() as i64,
                 clock_megahertz: fastest
                     .map(|khz| khz / 1000.0)
                     .or(field(&cpus, "cpu MHz").parse())

@@ -1,14 +1,15 @@
 //! The program that runs on a booting server. It does only what the manager orders, and keeps nothing of its own.
 
 mod disk;
-mod download;
 mod drive;
 mod efi;
 mod image;
 mod inventory;
+mod mark;
 mod network;
 mod partitions;
 mod progress;
+mod survey;
 mod talk;
 mod work;
 
@@ -36,7 +37,7 @@ enum Mode {
         disk: PathBuf,
         /// The image's digest, or the URL of a file with it
         #[arg(long, value_parser = |text: &str| Checksum::parse(text, None))]
-        checksum: Checksum,
+        checksum: Option<Checksum>,
     },
 }
 
@@ -44,7 +45,7 @@ fn main() -> ExitCode {
     let outcome = match Mode::parse() {
         Mode::Serve { root } => serve(root),
         Mode::Write { url, disk, checksum } => disk::Disk::open(&disk, 512).and_then(|disk| {
-            image::write(&Image { url, checksum }, &Route::default(), &disk, &progress::Progress::default()).map(drop)
+            image::write(&Image { url, checksum }, &Route::default(), &disk, &progress::Progress::default())
         }),
     };
     match outcome {

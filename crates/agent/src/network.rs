@@ -19,6 +19,7 @@ enum Step {
     Ip(String),
     Write(String, String),
     Dhcp(String),
+    Warn(String),
 }
 
 /// A clock that is far out would fail every certificate.
@@ -46,9 +47,24 @@ pub fn bring_up(data: Option<&Value>, server: &Server) -> Result<()> {
         let done = match &step {
             Step::Ip(arguments) => run("ip", &arguments.split(' ').collect::<Vec<_>>()).map(drop),
             Step::Write(path, text) => std::fs::write(path, text).with_context(|| format!("cannot set {path}")),
+            Step::Warn(text) => Err(anyhow::anyhow!("{text}")),
             Step::Dhcp(link) => {
                 let mut command = Command::new("udhcpc");
-                command.args(["-f", "-i", link, "-t", "20", "-T", "1", "-A", "3", "-s", "/etc/dhcp-event"]);
+                command.args([
+                    "-f",
+                    "-i",
+                    link,
+                    "-t",
+                    "20",
+                    "-T",
+                    "1",
+                    "-A",
+                    "3",
+                    "-O",
+                    "staticroutes",
+                    "-s",
+                    "/etc/dhcp-event",
+                ]);
                 command
                     .stdin(Stdio::null())
                     .stderr(Stdio::null())
@@ -61,6 +77,14 @@ pub fn bring_up(data: Option<&Value>, server: &Server) -> Result<()> {
         done.unwrap_or_else(|error| say(format!("{error:#}")));
     }
     Ok(())
+}
+
+/// For the console of a server that cannot reach the manager.
+pub fn describe() -> String {
+    let show = |what| run("ip", &["-o", what]).unwrap_or_default();
+    let lines = [show("link"), show("address"), show("route")].concat();
+    let brief = lines.lines().filter(|line| !line.contains(": lo")).filter_map(|line| line.split('\\').next());
+    brief.map(|line| format!("\n  {}", line.trim())).collect()
 }
 
 fn up(link: &str) -> Step {
@@ -113,25 +137,31 @@ fn plan(data: &Value, nics: &[Nic]) -> Result<Vec<Step>> {
                         value.map(|value| Step::Write(format!("/sys/class/net/{name}/bonding/{option}"), value)),
                     );
                 }
-                for member in list(&link["bond_links"]) {
-                    steps.push(Step::Ip(format!("link set {} master {name}", name_of(&names, member)?)));
-                }
+                let present = list(&link["bond_links"]).iter().flat_map(|member| name_of(&names, member));
+                steps.extend(present.map(|member| Step::Ip(format!("link set {member} master {name}"))));
                 name
             }
             Some("vlan") => {
                 let (name, parent) = (format!("vlan{number}"), name_of(&names, &link["vlan_link"])?);
                 let id = text(&link["vlan_id"]).context("a VLAN has no vlan_id")?;
+                let is_roomy = |parent: &&Value| parent["id"] == link["vlan_link"] && !parent["mtu"].is_null();
+                let mtu = link["mtu"].as_u64().filter(|mtu| *mtu > 1500 && !links.iter().any(is_roomy));
+                steps.extend(mtu.map(|mtu| Step::Ip(format!("link set {parent} mtu {mtu}"))));
                 steps.push(Step::Ip(format!("link add link {parent} name {name} type vlan id {id}")));
                 name
             }
             _ => {
                 let mac = text(&link["ethernet_mac_address"]).map(|mac| mac.to_lowercase().replace('-', ":"));
                 let is_it = |nic: &&Nic| mac.as_ref().map_or(link["id"] == *nic.name, |mac| *mac == nic.mac);
-                nics.iter()
-                    .find(is_it)
-                    .with_context(|| format!("the server has no NIC for link {}", link["id"]))?
-                    .name
-                    .clone()
+                match (nics.iter().find(is_it), format!("the server has no NIC for link {}", link["id"])) {
+                    (Some(nic), _) => nic.name.clone(),
+                    // The bond's other members may do.
+                    (None, why) if members.contains(&&link["id"]) => {
+                        steps.push(Step::Warn(why));
+                        continue;
+                    }
+                    (None, why) => anyhow::bail!(why),
+                }
             }
         };
         steps.extend(text(&link["mtu"]).map(|mtu| Step::Ip(format!("link set {name} mtu {mtu}"))));
@@ -146,6 +176,8 @@ fn plan(data: &Value, nics: &[Nic]) -> Result<Vec<Step>> {
     for network in list(&data["networks"]) {
         let link = name_of(&names, &network["link"])?;
         steps.extend((network["type"] == "ipv4_dhcp").then(|| Step::Dhcp(link.clone())));
+        let is_dhcpv6 = network["type"].as_str().is_some_and(|sort| sort.starts_with("ipv6_dhcp"));
+        steps.extend(is_dhcpv6.then(|| Step::Warn(format!("there is no DHCPv6 client, so {link} has only SLAAC"))));
         let address = with_prefix(&network["ip_address"], &network["netmask"]);
         steps.extend(address.map(|address| Step::Ip(format!("address add {address} dev {link}"))));
         for route in list(&network["routes"]) {
@@ -207,7 +239,9 @@ mod tests {
         ];
         assert_eq!(plan(&data, &nics).unwrap(), expected);
 
-        data["links"][3]["id"] = json!("eno9");
-        assert_eq!(plan(&data, &nics).unwrap_err().to_string(), r#"the server has no NIC for link "eno9""#);
+        let missing = r#"the server has no NIC for link "eno2""#;
+        assert_eq!(plan(&data, &nics[..1]).unwrap()[..2], [Step::Warn(missing.into()), ip("link add bond2 type bond")]);
+        data["links"][1]["bond_links"] = json!(["first"]);
+        assert_eq!(plan(&data, &nics[..1]).unwrap_err().to_string(), missing);
     }
 }

@@ -20,19 +20,27 @@ pub struct Partition {
     pub number: u32,
     pub bytes: Range<u64>,
     pub is_efi: bool,
+    /// Only a GPT has names.
+    pub name: String,
 }
 
 /// Empty if there is no table. Entries that lead beyond the disk are left out.
 pub fn read(disk: &Disk) -> Vec<Partition> {
-    let partition = |number, first: u64, after: u64, is_efi| {
+    let partition = |number, first: u64, after: u64, is_efi, name: &str| {
         let bytes = first.checked_mul(disk.sector)?..after.checked_mul(disk.sector)?;
-        (!bytes.is_empty() && bytes.end <= disk.size).then_some(Partition { number, bytes, is_efi })
+        (!bytes.is_empty() && bytes.end <= disk.size).then_some(Partition { number, bytes, is_efi, name: name.into() })
     };
     if let Ok(gpt) = GPT::read_from(&mut disk.whole(), disk.sector) {
         let used = gpt.iter().filter(|(_, entry)| entry.is_used());
         return used
             .filter_map(|(number, it)| {
-                partition(number, it.starting_lba, it.ending_lba.checked_add(1)?, it.partition_type_guid == EFI_SYSTEM)
+                partition(
+                    number,
+                    it.starting_lba,
+                    it.ending_lba.checked_add(1)?,
+                    it.partition_type_guid == EFI_SYSTEM,
+                    it.partition_name.as_str(),
+                )
             })
             .collect();
     }
@@ -40,7 +48,7 @@ pub fn read(disk: &Disk) -> Vec<Partition> {
     let used = mbr.iter().filter(|(_, entry)| entry.is_used());
     used.filter_map(|(number, it)| {
         let first = u64::from(it.starting_lba);
-        partition(number as u32, first, first + u64::from(it.sectors), it.sys == MBR_EFI_SYSTEM)
+        partition(number as u32, first, first + u64::from(it.sectors), it.sys == MBR_EFI_SYSTEM, "")
     })
     .collect()
 }
@@ -66,10 +74,7 @@ pub fn append(disk: &Disk, name: &str, size: u64, fill: impl FnOnce(Range<u64>) 
             attribute_bits: 0,
             partition_name: name.into(),
         };
-        // The backup moves to the end of the disk.
-        gpt.header.update_from(&mut disk.whole(), disk.sector)?;
-        gpt.write_into(&mut disk.whole())?;
-        return widen_protection(disk);
+        return store(disk, gpt);
     }
     let mbr = MBRHeader::read_from(&mut disk.whole()).ok().filter(|mbr| mbr.iter().any(|(_, entry)| entry.is_used()));
     let Some(mut mbr) = mbr else { bail!("the image has no partition table; it must be of a whole disk") };
@@ -90,8 +95,15 @@ pub fn append(disk: &Disk, name: &str, size: u64, fill: impl FnOnce(Range<u64>) 
     Ok(mbr.write_into(&mut disk.whole())?)
 }
 
-/// The MBR before a GPT must cover the disk, not the image.
-fn widen_protection(disk: &Disk) -> Result<()> {
+/// Has an image's GPT take in the whole disk.
+pub fn span_disk(disk: &Disk) -> Result<()> {
+    store(disk, GPT::read_from(&mut disk.whole(), disk.sector)?)
+}
+
+/// The backup moves to the end of the disk, and the MBR before the table must cover the disk, not the image.
+fn store(disk: &Disk, mut gpt: GPT) -> Result<()> {
+    gpt.header.update_from(&mut disk.whole(), disk.sector)?;
+    gpt.write_into(&mut disk.whole())?;
     let Ok(mut mbr) = MBRHeader::read_from(&mut disk.whole()) else { return Ok(()) };
     let is_hybrid = mbr.iter().filter(|(_, entry)| entry.is_used()).count() > 1;
     for (_, entry) in mbr.iter_mut().filter(|(_, entry)| entry.sys == MBR_PROTECTIVE && !is_hybrid) {

@@ -3,17 +3,18 @@
 use std::{
     sync::mpsc::{self, Receiver, RecvTimeoutError},
     thread::{self, sleep},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
 use corten_agent_protocol::{Order, REPORT_PATH, Report, State, Task, Ticket};
 
-use crate::{download, inventory::Server, progress::Progress, say, work};
+use crate::{inventory::Server, network, progress::Progress, say, work};
 
 const BETWEEN_REPORTS: Duration = Duration::from_secs(10);
 /// Work that is over by then needs no report of its start.
 const BEFORE_FIRST_REPORT: Duration = Duration::from_millis(500);
+const BETWEEN_DESCRIPTIONS: Duration = Duration::from_secs(60);
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 
 struct Job {
@@ -60,10 +61,11 @@ enum Answer {
 }
 
 pub fn run(ticket: &Ticket, server: &Server) -> Result<()> {
-    let manager = download::client(download::certificates(&ticket.authority)?, None);
+    let manager = corten_download::http_client(corten_download::certificates(&ticket.authority)?, None);
     let agent = hex::encode(rand::random::<[u8; 16]>());
     let mut report = Report { agent, identity: server.identity(), order: 0, state: State::Idle };
     let (mut job, mut complaint) = (None, String::new());
+    let mut described = Instant::now();
     let mut complain = |text: String| {
         if !text.is_empty() && text != complaint {
             say(&text);
@@ -90,6 +92,10 @@ pub fn run(ticket: &Ticket, server: &Server) -> Result<()> {
             }
             Err(error) => {
                 complain(format!("cannot reach the manager, and keeps trying: {error:#}"));
+                if described.elapsed() > BETWEEN_DESCRIPTIONS {
+                    say(format!("its network is:{}", network::describe()));
+                    described = Instant::now();
+                }
                 sleep(BETWEEN_TRIES);
             }
         }

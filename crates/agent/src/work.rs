@@ -3,15 +3,19 @@
 use anyhow::{Context, Result};
 use corten_agent_protocol::{Disk as Described, Installation, State, Surprise, Task};
 
-use crate::{disk::Disk, drive, efi, image, inventory::Server, partitions, progress::Progress, say};
+use crate::{
+    disk::Disk, drive, efi, image, inventory::Server, mark, partitions, progress::Progress, say, survey::survey,
+};
 
 /// Every partition table and file system keeps its signature within this much of one end.
 const EDGE: u64 = 1 << 20;
+const ERASED_AT_ONCE: u64 = 256 << 20;
 
 pub fn carry_out(task: &Task, server: &Server, progress: &Progress) -> Result<State> {
     let (target, installation) = match task {
         Task::Rest => return Ok(State::Idle),
         Task::Inspect => return Ok(State::Inspected(Box::new(server.hardware()))),
+        Task::Survey => return survey(server).map(State::Surveyed),
         Task::Install(target, installation) => (target, Some(&**installation)),
         Task::Wipe(target) => (target, None),
     };
@@ -21,13 +25,13 @@ pub fn carry_out(task: &Task, server: &Server, progress: &Progress) -> Result<St
         return Ok(State::Surprised(Surprise::Missing(all.join(", "))));
     };
     let disk = server.open(chosen)?;
-    let held = drive::installation_on(&disk)?;
+    let held = mark::read(&disk)?;
     // A system that has been written may have run, so it is never written twice.
     if installation.is_none_or(|it| held.as_ref() != Some(&it.id)) {
         let (mut doomed, mut strangers) = (Vec::new(), Vec::new());
         for described in &disks {
             let is_meant = target.wipe_others || described == chosen;
-            let held = server.open(described).and_then(|disk| drive::installation_on(&disk));
+            let held = server.open(described).and_then(|disk| mark::read(&disk));
             // A failing data disk is no reason to stop.
             let held = if is_meant { held? } else { held.unwrap_or_default() };
             let is_known = held.as_ref().is_some_and(|held| target.may_lose.contains(held));
@@ -47,8 +51,10 @@ pub fn carry_out(task: &Task, server: &Server, progress: &Progress) -> Result<St
             progress.begin(format!("wiping {described}"), None);
             wipe(&server.open(described)?).with_context(|| format!("cannot wipe {described}"))?;
         }
-        if let Some(installation) = installation {
-            install(installation, &disk, progress).inspect_err(|_| drop(wipe(&disk)))?;
+        match installation {
+            Some(installation) => install(installation, &disk, progress).inspect_err(|_| drop(wipe(&disk)))?,
+            None if target.erase => erase(&disk, chosen, progress)?,
+            None => {}
         }
     }
     if let Err(error) = efi::set_boot_entry(server, chosen, installation.map(|_| &disk)) {
@@ -62,7 +68,8 @@ pub fn carry_out(task: &Task, server: &Server, progress: &Progress) -> Result<St
 fn install(installation: &Installation, disk: &Disk, progress: &Progress) -> Result<()> {
     image::write(&installation.image, &installation.route, disk, progress)?;
     progress.begin("adding the config drive", None);
-    drive::add(disk, &installation.drive, &installation.id).context("cannot add the config drive")
+    drive::add(disk, &installation.drive).context("cannot add the config drive")?;
+    mark::write(disk, &installation.id)
 }
 
 /// Removes the signatures of the disk and of its partitions, and all of a config drive, which holds keys.
@@ -72,6 +79,17 @@ fn wipe(disk: &Disk) -> Result<()> {
         let edge = if part.end - part.start <= drive::SIZE { drive::SIZE } else { EDGE };
         disk.zero(part.start..part.end.min(part.start + edge))?;
         disk.zero(part.end.saturating_sub(EDGE).max(part.start)..part.end)?;
+    }
+    disk.sync()
+}
+
+fn erase(disk: &Disk, described: &Described, progress: &Progress) -> Result<()> {
+    progress.begin(format!("erasing {described}"), Some(disk.size));
+    for start in (0..disk.size).step_by(ERASED_AT_ONCE as usize) {
+        progress.go_on()?;
+        disk.zero(start..disk.size.min(start + ERASED_AT_ONCE))?;
+        disk.push();
+        progress.add(ERASED_AT_ONCE);
     }
     disk.sync()
 }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use corten_lab::{
     faults::Fault,
-    rack::{Images, disks},
+    rack::{Images, disks, serve_ftp},
     scratch,
 };
 use tokio::process::Command;
@@ -70,6 +70,44 @@ async fn qemu_img_and_every_compressor_are_read() {
 
 #[tokio::test]
 #[ignore = "needs qemu-img"]
+async fn qemu_img_makes_the_formats_of_other_hypervisors() {
+    let formats = [
+        "vmdk",
+        "vmdk -o subformat=streamOptimized",
+        "vpc -o force_size",
+        "vpc -o force_size,subformat=fixed",
+        "vhdx",
+        "vdi",
+    ];
+    let plain = formats.map(|format| format!("qemu-img convert -O {format} raw out"));
+    let disk = "qemu-img convert -O vmdk -o subformat=streamOptimized raw disk.vmdk";
+    let descriptor = r#"echo '<?xml version="1.0"?><Envelope xmlns:ovf="o"><References><File ovf:href="disk.vmdk"/></References></Envelope>' >a.ovf"#;
+    let packed = [
+        format!("{disk}; xz -0 <disk.vmdk >out"),
+        format!("{disk}; {descriptor}; echo sums >a.mf; tar -cf out --format=ustar a.ovf a.mf disk.vmdk"),
+        "cp raw node.raw; tar -czf out node.raw".into(),
+        "cp raw node.img; python3 -m zipfile -c out node.img".into(),
+    ];
+    let recipes: Vec<_> = plain.iter().chain(&packed).map(String::as_str).collect();
+    each_lands_whole(&original(7)[..7 * MIB], 60 * MIB, &recipes).await;
+}
+
+#[tokio::test]
+#[ignore = "needs qemu-img"]
+async fn qemu_img_makes_a_disk_that_an_ovf_names_and_ftp_brings_both() {
+    let (folder, raw) = (scratch("images").unwrap(), original(3));
+    fs::write(folder.join("raw"), &raw).unwrap();
+    let descriptor = r#"<?xml version="1.0"?><Envelope xmlns:ovf="o"><References><File ovf:href="my%20disk.vmdk"/></References></Envelope>"#;
+    fs::write(folder.join("node.ovf"), descriptor).unwrap();
+    shell(&folder, "qemu-img convert -O vmdk raw 'my disk.vmdk'; truncate -s 32M disk").await;
+    let (url, _server) = serve_ftp(&folder).await.unwrap();
+    let (agent, checksum) = (env!("CARGO_BIN_EXE_corten-agent"), disks::sha256(descriptor.as_bytes()));
+    shell(&folder, &format!("{agent} write --checksum {checksum} {url}/node.ovf disk")).await;
+    assert!(fs::read(folder.join("disk")).unwrap()[..raw.len()] == raw);
+}
+
+#[tokio::test]
+#[ignore = "needs qemu-img"]
 async fn qemu_img_makes_qcow2_that_streams_with_no_room_to_spare() {
     let options = [
         "",
@@ -104,6 +142,8 @@ async fn qemu_img_makes_images_that_are_refused() {
     fs::write(folder.join("raw"), original(60)).unwrap();
     for (recipe, cause) in [
         ("qemu-img create -f qcow2 -b raw -F raw out", "backing file"),
+        ("qemu-img create -f vmdk base 1M; qemu-img create -f vmdk -b $PWD/base -F vmdk out", "backing file"),
+        ("qemu-img create -f vhdx out 40M", "half of the disk"),
         ("qemu-img create -f qcow2 -o data_file=other out 1M", "external data file"),
         ("qemu-img create -f qcow2 out 1G", "larger than the disk"),
         ("qemu-img convert -O qcow2 raw q; head -c 9000000 q >out", "cut short"),

@@ -64,7 +64,18 @@ pub struct Taint {
 
 impl Spec for NodeSpec {
     const KIND: Kind = Kind::new("", "v1", "Node", "nodes").cluster_scoped();
-    type Status = NoStatus;
+    type Status = NodeStatus;
+}
+
+#[shape(view)]
+pub struct NodeStatus {
+    pub node_info: NodeFacts,
+}
+
+#[shape(view)]
+pub struct NodeFacts {
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
 }
 
 pub type Lease = Object<LeaseSpec>;

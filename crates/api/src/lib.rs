@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod admission;
+pub mod beskar7;
 pub mod bmc;
 pub mod capi;
 pub mod condition;
@@ -17,6 +18,7 @@ pub mod metal3;
 mod object;
 pub mod rbac;
 mod schema;
+pub mod selector;
 pub mod steward;
 mod tags;
 

@@ -1,6 +1,7 @@
 //! Cluster API's infrastructure contracts, v1beta1 and v1beta2 at once. A provider supplies only what is particular
 //! to its hardware, as a [`cluster::Backend`] and a [`machine::Backend`].
 
+pub mod claim;
 pub mod cluster;
 pub mod kubeconfig;
 pub mod machine;

@@ -36,6 +36,11 @@ pub trait Backend: Send + Sync + 'static {
         context: &Context,
     ) -> impl Future<Output = Result<Server, Wait>> + Send;
 
+    /// Runs once a server that needs its Node has one, and until it succeeds. Only then is the machine provisioned.
+    fn joined(&self, _pass: &mut Pass<Self::Spec>) -> impl Future<Output = Result<(), Wait>> + Send {
+        async { Ok(()) }
+    }
+
     /// Runs while the whole Cluster is paused, as it is for a move.
     fn pause(&self, _pass: &mut Pass<Self::Spec>) -> impl Future<Output = Result<(), Wait>> + Send {
         async { Ok(()) }
@@ -70,6 +75,8 @@ pub struct Server {
     pub node: node::Wanted,
     /// Whether only its Node can show that the server has booted. The machine is not provisioned before then.
     pub needs_node: bool,
+    /// What to say until then, if there is more to say than that the Node is missing.
+    pub unjoined: Option<Wait>,
 }
 
 pub struct Context {
@@ -178,8 +185,16 @@ impl<B: Backend> Controller<B> {
         }
 
         if stored.is_none() {
-            server.spec["providerID"] =
-                json!(if server.needs_node { linked.map_err(Wait::into_progress)? } else { provider_id });
+            server.spec["providerID"] = json!(if server.needs_node {
+                linked.map_err(|wait| {
+                    server.unjoined.filter(|_| !wait.is_trouble() || wait.is_retried()).unwrap_or(wait.into_progress())
+                })?
+            } else {
+                provider_id
+            });
+            if server.needs_node {
+                self.backend.joined(pass).await?;
+            }
             pass.patch(json!({ "spec": server.spec })).await?;
         }
         let fields = B::fields(&mut pass.status);

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use corten_api::{Key, Tags, core::Node, metal3::NODE_UUID};
 use corten_controller::{Patch, Wait, Waker};
+use jiff::Timestamp;
 use serde_json::json;
 
 use crate::workload::Workload;
@@ -20,6 +21,8 @@ pub struct Wanted {
     /// The Node's labels with one of these prefixes are kept the same as `labels`.
     pub mirrored_prefixes: Vec<String>,
     pub labels: Tags,
+    /// A Node from before then is left over from the server's last system.
+    pub not_before: Option<Timestamp>,
 }
 
 impl From<Identity> for Wanted {
@@ -29,6 +32,7 @@ impl From<Identity> for Wanted {
             older_provider_id: None,
             mirrored_prefixes: Vec::new(),
             labels: Tags::default(),
+            not_before: None,
         }
     }
 }
@@ -39,16 +43,23 @@ pub enum Identity {
     Hostname(String),
     /// The Node has this label, which must be among the identity labels, with this value.
     Label(&'static str, String),
+    /// The Node runs on the server with this SMBIOS UUID.
+    Uuid(String),
 }
 
 pub(crate) fn lookup_values(node: &Node) -> Vec<Key> {
     let id = Some(&node.spec.provider_id).filter(|id| !id.is_empty()).map(|id| by_provider_id(id));
     let labels = IDENTITY_LABELS.iter().filter_map(|label| Some(Key::new(label, node.metadata.label(label)?)));
-    labels.chain(id).chain([by_hostname(&node.metadata.name)]).collect()
+    let uuid = Some(&node.status.node_info.system_uuid).filter(|uuid| !uuid.is_empty()).map(|uuid| by_uuid(uuid));
+    labels.chain(id).chain(uuid).chain([by_hostname(&node.metadata.name)]).collect()
 }
 
 fn by_provider_id(id: &str) -> Key {
     Key::new("id", id)
+}
+
+fn by_uuid(uuid: &str) -> Key {
+    Key::new("uuid", &uuid.to_lowercase())
 }
 
 fn by_hostname(name: &str) -> Key {
@@ -68,9 +79,15 @@ pub(crate) async fn link(
     provider_id: &str,
     waker: &Waker,
 ) -> Result<String, Wait> {
-    let known =
-        [provider_id].into_iter().chain(wanted.older_provider_id.as_deref()).find_map(|id| workload.node(id, waker));
-    let node = known.map_or_else(|| identify(workload, &wanted.identities, provider_id, waker), Ok)?;
+    let find = |key: &Key| {
+        let mut nodes = workload.lookup.get(key, waker);
+        nodes.retain(|node| node.metadata.creation_timestamp >= wanted.not_before);
+        nodes
+    };
+    let mut ids = [provider_id].into_iter().chain(wanted.older_provider_id.as_deref());
+    let node = ids
+        .find_map(|id| find(&by_provider_id(id)).pop())
+        .map_or_else(|| identify(find, &wanted.identities, provider_id), Ok)?;
 
     let (labels, is_new) = (label_changes(&node, wanted), node.spec.provider_id.is_empty());
     let id = if is_new { provider_id } else { &node.spec.provider_id };
@@ -86,14 +103,19 @@ pub(crate) async fn link(
     Ok(id.into())
 }
 
-fn identify(workload: &Workload, identities: &[Identity], provider_id: &str, waker: &Waker) -> Result<Arc<Node>, Wait> {
+fn identify(
+    find: impl Fn(&Key) -> Vec<Arc<Node>>,
+    identities: &[Identity],
+    provider_id: &str,
+) -> Result<Arc<Node>, Wait> {
     let mut first_wait = None;
     for identity in identities {
         let (key, exact_name, sought) = match identity {
             Identity::Hostname(name) => (by_hostname(name), name.as_str(), format!("named {name}")),
+            Identity::Uuid(uuid) => (by_uuid(uuid), "", format!("on the server with the UUID {uuid}")),
             Identity::Label(label, value) => (Key::new(label, value), "", format!("with the label {label}={value}")),
         };
-        match choose(&workload.lookup.get(&key, waker), exact_name, &sought) {
+        match choose(&find(&key), exact_name, &sought) {
             Err(wait) if !wait.is_trouble() => first_wait = first_wait.or(Some(wait)),
             settled => return settled,
         }

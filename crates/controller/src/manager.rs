@@ -66,7 +66,7 @@ pub struct Manager {
     pub kube: Kube,
     pub leadership: Leadership,
     pub secrets: Secrets,
-    pub registry: Registry,
+    registry: Registry,
     providers: Vec<&'static str>,
     election: Option<Election>,
     events: Events,
@@ -88,6 +88,8 @@ pub struct Manager {
 /// missing holds up no other.
 pub struct Wiring<'a> {
     pub manager: &'a mut Manager,
+    /// For the controllers that are added from now on.
+    pub observer: Option<metrics::Observer>,
     needs: Vec<Shared<Task>>,
 }
 
@@ -131,6 +133,7 @@ impl Wiring<'_> {
             reconciler,
             cache,
             clusters,
+            observer: self.observer.clone(),
             events: manager.events.clone(),
             watch_filter: manager.settings.watch_filter.clone(),
             retry_interval: manager.settings.retry_interval,
@@ -182,7 +185,7 @@ impl Manager {
     }
 
     pub fn wiring(&mut self) -> Wiring<'_> {
-        Wiring { manager: self, needs: Vec::new() }
+        Wiring { manager: self, observer: None, needs: Vec::new() }
     }
 
     /// Adds something that every replica runs. The manager stops if it ends.
@@ -201,6 +204,15 @@ impl Manager {
         let config = RustlsConfig::from_config(Arc::new(self.served.clone().tls()?));
         self.serve(axum_server::from_tcp_rustls(listener.into_std()?, config)?.serve(router.into_make_service()));
         Ok(())
+    }
+
+    /// For metrics of our own.
+    pub fn registry(&mut self) -> &mut Registry {
+        self.registry_under(metrics::PREFIX)
+    }
+
+    pub fn registry_under(&mut self, prefix: &str) -> &mut Registry {
+        self.registry.sub_registry_with_prefix(prefix)
     }
 
     pub fn authority(&self) -> Authority {

@@ -1,8 +1,11 @@
 //! The harness's Prometheus metrics. Every label has a small, fixed set of values.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
-use corten_api::Kind;
+use corten_api::{Kind, Meta};
 use http::Method;
 use prometheus_client::{
     metrics::{
@@ -15,6 +18,11 @@ use prometheus_client::{
 };
 
 use crate::{Error, Wait};
+
+pub const PREFIX: &str = "corten";
+
+/// Is told of each pass, for metrics under another project's names.
+pub type Observer = Arc<dyn Fn(Kind, &Meta, Result<(), &Wait>, Duration) + Send + Sync>;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -39,7 +47,8 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 pub fn registry() -> Registry {
-    let mut registry = Registry::with_prefix("corten");
+    let mut root = Registry::default();
+    let registry = root.sub_registry_with_prefix(PREFIX);
     let all = &*METRICS;
     registry.register("reconciles", "Passes over an object, by result", all.passes.clone());
     registry.register("reconcile_errors", "Passes that ended in a fault or a failed request", all.errors.clone());
@@ -48,7 +57,7 @@ pub fn registry() -> Registry {
     registry.register("unreadable_objects", "Versions of objects that could not be read", all.unreadable.clone());
     registry.register("kubernetes_requests", "Requests to API servers, other than watches", all.requests.clone());
     registry.register("leader", "1 while this replica reconciles", all.leader.clone());
-    registry
+    root
 }
 
 pub fn pass(kind: Kind, outcome: Result<(), &Wait>, took: Duration) {

@@ -80,6 +80,7 @@ pub(crate) struct Runner<R: Reconciler> {
     pub cache: Cache<Object<R::Spec>>,
     pub clusters: Cache<Cluster>,
     pub events: Events,
+    pub observer: Option<metrics::Observer>,
     pub watch_filter: Option<String>,
     pub retry_interval: Duration,
     pub stop: CancellationToken,
@@ -208,6 +209,9 @@ impl<R: Reconciler> Runner<R> {
         track.timer = pass.timer;
         track.ticket = pass.ticket;
         metrics::pass(R::Spec::KIND, outcome.as_ref().copied(), started.elapsed());
+        if let Some(observe) = &self.observer {
+            observe(R::Spec::KIND, &pass.object.metadata, outcome.as_ref().copied(), started.elapsed());
+        }
     }
 
     fn is_ours(&self, object: &Object<R::Spec>) -> bool {

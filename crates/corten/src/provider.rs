@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use corten_api::{
     Kind, Resource,
     admission::{EMPTY_KUBEADM_FIELDS, Mutation},
+    beskar7,
     crd::Definition,
     ipam, maas, metal3,
     rbac::Permission,
@@ -11,7 +12,7 @@ use corten_api::{
 };
 
 /// The kinds that each stand for a server, which must be only one of them.
-pub const HOST_KINDS: &[Kind] = &[metal3::Host::KIND];
+pub const HOST_KINDS: &[Kind] = &[metal3::Host::KIND, beskar7::PhysicalHost::KIND];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Provider {
@@ -19,6 +20,7 @@ pub enum Provider {
     Metal3,
     Hosts,
     Ipam,
+    Beskar7,
     Steward,
     Tenants,
 }
@@ -67,6 +69,13 @@ impl Provider {
                 ..plain("hosts", "infrastructure-metal3", metal3::host_definitions(), corten_hosts::permissions())
             },
             Self::Ipam => plain("ipam", "ipam-metal3", ipam::definitions(), corten_ipam::permissions()),
+            Self::Beskar7 => Description {
+                mutations: &beskar7::DEFAULTS,
+                // It drives its hosts itself.
+                is_engine: true,
+                boots_servers: true,
+                ..plain("beskar7", "infrastructure-beskar7", beskar7::definitions(), corten_beskar7::permissions())
+            },
             Self::Steward => Description {
                 // From Cluster API 1.14, the kubeadm bootstrap provider reads the control plane object.
                 grant: Some((

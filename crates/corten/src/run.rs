@@ -66,6 +66,7 @@ impl Run {
                 Provider::Metal3 => corten_metal3::wire(wiring, &workloads, self.metal3),
                 Provider::Hosts => corten_hosts::wire(wiring, fleet.clone()),
                 Provider::Ipam => corten_ipam::wire(wiring),
+                Provider::Beskar7 => corten_beskar7::wire(wiring, &workloads, fleet.clone()),
                 Provider::Steward => corten_steward::wire(wiring, self.steward.clone()),
                 Provider::Tenants => corten_tenants::wire(wiring, self.tenants.clone()),
             }

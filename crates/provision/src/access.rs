@@ -15,17 +15,20 @@ pub struct Access {
     pub address: Url,
     /// The Secret with `username` and `password`.
     pub credentials: Key,
+    /// A Secret with the BMC's CA, if that is not in the same one.
+    pub authority: Option<Key>,
     pub skips_verification: bool,
     pub method: Method,
     pub mode: Mode,
-    /// Of the NIC that boots from the network, in lower case.
-    pub mac: Option<String>,
+    /// Of the NICs that may boot from the network, in lower case.
+    pub macs: Vec<String>,
 }
 
 impl Access {
     pub(crate) fn login(
         &self,
         secret: &Secret,
+        authority: Option<&Secret>,
         default_bundle: Option<&Arc<str>>,
     ) -> Result<(Trust, Credentials), Wait> {
         let invalid = |why: String| {
@@ -44,6 +47,15 @@ impl Access {
         };
         // What was stated with care beats a skip that may be left over.
         let trust = match (secret.bytes(FINGERPRINT), secret.bytes(BUNDLE)) {
+            _ if let Some(key) = &self.authority => {
+                let bundle =
+                    authority.and_then(|it| corten_pki::certificates(it.bytes(BUNDLE).or(it.bytes("tls.crt"))?));
+                let missing = format!(
+                    "Secret {} is missing, or has no certificate in PEM as {BUNDLE} or tls.crt; correct it",
+                    key.name()
+                );
+                Trust::Bundle(bundle.ok_or_else(|| Wait::fault("BMCCredentialsInvalid", missing))?.into())
+            }
             (Some(_), _) => field(FINGERPRINT)
                 .and_then(Trust::pinned)
                 .ok_or_else(|| invalid(format!("{FINGERPRINT} is not a SHA-256 in hex")))?,

@@ -45,4 +45,9 @@ impl Fleet {
         manager.on_shutdown(async move { leaving.pool.log_out().await });
         Ok(fleet)
     }
+
+    /// Fetches a small file, such as an installer's configuration.
+    pub async fn document(&self, url: &str) -> Result<Vec<u8>, String> {
+        self.boot.sources.document(url).await
+    }
 }

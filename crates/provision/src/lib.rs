@@ -16,6 +16,7 @@ mod settings;
 mod wanted;
 
 pub use access::Access;
+pub use boot::Setup;
 use corten_agent_protocol::{Drive, Hardware, Image};
 use corten_api::{Object, Resource, Spec, bmc::Method, condition::Conditioned, core::Secret, rbac::Permission};
 use corten_controller::{Pass, Wait, Waker};
@@ -23,7 +24,8 @@ pub use fleet::Fleet;
 pub use life::{Life, Memory, Outcome};
 pub use record::{Phase, Record};
 pub use settings::{Settings, host};
-pub use wanted::{CONSENT, Cleaning, Inspection, NEW_BOARD, Payload, Request, Stop, Wanted, is_yes, version};
+pub use wanted::{Annotations, Cleaning, Form, Inspection, Payload, Wanted};
+use wanted::{CONSENT, NEW_BOARD, Request, Stop};
 
 /// A kind whose objects each stand for one server.
 pub trait HostKind: Send + Sync + 'static {
@@ -32,9 +34,11 @@ pub trait HostKind: Send + Sync + 'static {
     /// On the Secret with a BMC's credentials.
     const SECRET_FINALIZER: &'static str;
 
+    const ANNOTATIONS: Annotations;
+
     fn access(host: &Object<Self::Spec>) -> Result<Access, Wait>;
 
-    /// What the agent is to write. Any replica may ask.
+    /// What is to be installed. Any replica may ask.
     fn contents(&self, host: &Object<Self::Spec>, waker: &Waker)
     -> impl Future<Output = Result<Contents, Wait>> + Send;
 
@@ -49,9 +53,9 @@ pub trait HostKind: Send + Sync + 'static {
     fn keep(&self, pass: &mut Pass<Self::Spec>, hardware: Hardware) -> impl Future<Output = Result<(), Wait>> + Send;
 }
 
-pub struct Contents {
-    pub image: Image,
-    pub drive: Drive,
+pub enum Contents {
+    Written { image: Image, drive: Drive },
+    Installer { url: String, setup: Box<Setup> },
 }
 
 pub fn permissions() -> [Permission; 1] {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use corten_agent_protocol::Identity;
-use corten_api::{Object, Spec};
+use corten_api::{Object, Spec, bmc::QUARANTINED, condition::Conditioned};
 use corten_controller::{Index, Pass, Wait, Wiring};
 use corten_redfish::{Error, Power, System};
 use jiff::Timestamp;
@@ -11,11 +11,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
-    Fleet, HostKind, Method, NEW_BOARD, Phase, Record, Settings, Wanted,
+    Fleet, Form, HostKind, Inspection, Method, NEW_BOARD, Phase, Record, Settings, Wanted,
     decide::{Facts, Next, Plan, Step, decide},
-    is_yes,
     power::{Link, Sent},
     record::{HEARD, Heard, Job, RECORD, now},
+    wanted::{Asked, is_yes},
 };
 
 pub struct Life<K: HostKind> {
@@ -34,11 +34,20 @@ pub struct Memory {
     sent: Option<Box<Sent>>,
     /// The version of the payload whose contents could be put together.
     writable: Option<String>,
+    was_in_trouble: bool,
 }
 
 impl Default for Memory {
     fn default() -> Self {
-        Self { since: now(), link: None, reading: None, health: Box::default(), sent: None, writable: None }
+        Self {
+            since: now(),
+            link: None,
+            reading: None,
+            health: Box::default(),
+            sent: None,
+            writable: None,
+            was_in_trouble: false,
+        }
     }
 }
 
@@ -48,8 +57,7 @@ pub struct Outcome {
     pub power: Option<Result<Power, Wait>>,
     /// `Ok` once the host is as wanted, or may be deleted.
     pub state: Result<(), Wait>,
-    /// It cannot be deprovisioned, and its consumer should stop waiting. The server may still be running.
-    pub is_quarantined: bool,
+    pub is_detached: bool,
 }
 
 impl<K: HostKind> Life<K> {
@@ -73,6 +81,10 @@ impl<K: HostKind> Life<K> {
         wanted: &Wanted,
         found: Record,
     ) -> Result<Outcome, Wait> {
+        // The inventory has the old board's MAC addresses.
+        if pass.object.metadata.annotation(NEW_BOARD).is_some_and(is_yes) && wanted.inspection != Inspection::None {
+            pass.annotate(K::ANNOTATIONS.inspect, Some("")).await?;
+        }
         let meta = &pass.object.metadata;
         let mut record = Record::of(meta).unwrap_or(Ok(found)).map_err(|error| {
             Wait::fault(
@@ -80,36 +92,64 @@ impl<K: HostKind> Life<K> {
                 format!("The annotation {RECORD} is damaged ({error}); restore it, or remove it"),
             )
         })?;
-        if record.uid != meta.uid || wanted.detached {
+        let mut asked = Asked::of(meta, &K::ANNOTATIONS);
+        let hold = hold(wanted, &asked).filter(|_| asked.is_deleting);
+        asked.is_deleting &= hold.is_none();
+        let is_busy = record.enrolled && record.phase.is_passing() && !memory.was_in_trouble;
+        let is_detached = asked.detached.as_ref().is_some_and(|arguments| !is_busy || arguments["force"] == true);
+        if record.uid != meta.uid || is_detached {
             record.uid = meta.uid.clone();
             record.lose_sight();
             (memory.link, memory.reading) = (None, None);
         }
-        let (power, state) = if wanted.detached {
+        let (power, mut state) = if is_detached {
             (None, Ok(()))
         } else {
-            let state = self.drive(pass, memory, wanted, &mut record).await?;
+            let state = self.drive(pass, memory, (wanted, &asked), &mut record).await?;
             (memory.reading.as_ref().map(|(power, _)| power.clone()), state)
         };
-        if wanted.is_deleting && state.is_ok() {
+        if asked.is_deleting && state.is_ok() {
             self.let_go(pass, &mut record).await?;
         }
         self.save(pass, &record, &[]).await?;
 
-        let is_stuck = record.phase == Phase::Deprovisioning
-            && (record.failure.is_some() || state.as_ref().is_err_and(Wait::is_trouble));
-        let left = until(record.since + self.fleet.settings.deadlines.quarantine_after);
-        if is_stuck && !left.is_zero() {
+        memory.was_in_trouble = state.as_ref().is_err_and(Wait::is_trouble);
+        if asked.detached.is_some() && !is_detached && (memory.was_in_trouble || !record.phase.is_passing()) {
+            pass.wake_in(Duration::ZERO);
+        }
+        if let Some(wait) = state.as_mut().err().filter(|wait| wait.is_trouble() && asked.is_deleting) {
+            wait.message += &format!(". To retire the host as it is, annotate it {}", K::ANNOTATIONS.detached);
+        }
+        self.show_quarantine(pass, &record, &state);
+        Ok(Outcome { record, power, state: hold.map_or(state, Err), is_detached })
+    }
+
+    /// Tells the consumer of a host that cannot be deprovisioned to stop waiting.
+    fn show_quarantine(&self, pass: &mut Pass<K::Spec>, record: &Record, state: &Result<(), Wait>) {
+        let trouble = state.as_ref().err().filter(|wait| wait.is_trouble());
+        let is_stuck = record.phase == Phase::Deprovisioning && (record.failure.is_some() || trouble.is_some());
+        // Waiting does not answer a question about its disks.
+        let is_asking = record.install.is_none() && trouble.is_some_and(|wait| wait.reason == "ConsentNeeded");
+        let left = if is_asking {
+            Duration::ZERO
+        } else {
+            until(record.since + self.fleet.settings.deadlines.quarantine_after)
+        };
+        if is_stuck && left.is_zero() {
+            let message = "The host keeps what it holds, its addresses too. Mend what Ready says, or retire it: detach it, then delete it";
+            return pass.set_condition(QUARANTINED, true, "CannotDeprovision", message);
+        }
+        pass.status.conditions_mut().remove(QUARANTINED);
+        if is_stuck {
             pass.wake_in(left);
         }
-        Ok(Outcome { is_quarantined: is_stuck && left.is_zero(), record, power, state })
     }
 
     async fn drive(
         &self,
         pass: &mut Pass<K::Spec>,
         memory: &mut Memory,
-        wanted: &Wanted,
+        (wanted, asked): (&Wanted, &Asked),
         record: &mut Record,
     ) -> Result<Result<(), Wait>, Wait> {
         let linked = self.link(pass, memory, record).await;
@@ -118,6 +158,7 @@ impl<K: HostKind> Life<K> {
         }
         let mut facts = Facts {
             wanted,
+            asked,
             power: Ok(Power::Unsettled),
             heard: record.boot.as_ref().and_then(|boot| Heard::of(&pass.object.metadata, boot)),
             bootable: self.bootable(pass, memory, record).await,
@@ -154,7 +195,7 @@ impl<K: HostKind> Life<K> {
         };
         facts.power = system.as_ref().map(System::power).map_err(Wait::clone);
         let Settings { bmc_poll_interval: slow, bmc_step_interval: quick, .. } = self.fleet.settings;
-        let is_busy = !matches!(record.phase, Phase::Available | Phase::Provisioned | Phase::External);
+        let is_busy = record.phase.is_passing() || record.phase == Phase::Registering;
         let lasts = match &facts.power {
             Ok(Power::Unsettled) => slow.min(quick * 2),
             Ok(Power::Off) if record.boot.is_some() => slow.min(quick),
@@ -241,17 +282,20 @@ impl<K: HostKind> Life<K> {
                 format!("There is no Secret {name}; create it with the keys username and password"),
             )
         })?;
+        let authority = match &access.authority {
+            Some(key) => secrets.get(key, &pass.waker).await?,
+            None => None,
+        };
+        let revisions = [Some(&secret), authority.as_ref()].map(|secret| secret.map_or(0, |it| it.metadata.revision()));
         memory.link = match earlier {
-            Some(link) if link.access == access && link.secret.metadata.revision() == secret.metadata.revision() => {
-                Some(link)
-            }
+            Some(link) if link.access == access && link.revisions == revisions => Some(link),
             // The earlier one lives on until here, and with it what is known of the BMC.
             _ => {
-                let (trust, credentials) = access.login(&secret, self.fleet.bundle.as_ref())?;
+                let (trust, credentials) = access.login(&secret, authority.as_deref(), self.fleet.bundle.as_ref())?;
                 let bmc = self.fleet.pool.connect(access.address.clone(), trust, credentials);
                 memory.reading = None;
                 memory.sent.take_if(|_| earlier.as_ref().is_none_or(|link| link.access != access));
-                Some(Link { bmc: bmc.map_err(|error| access.explain(&error))?, access, secret })
+                Some(Link { bmc: bmc.map_err(|error| access.explain(&error))?, access, secret, revisions })
             }
         };
         Ok(())
@@ -259,7 +303,7 @@ impl<K: HostKind> Life<K> {
 
     /// Succeeds only for the host's own server.
     async fn read(&self, pass: &mut Pass<K::Spec>, memory: &mut Memory, record: &mut Record) -> Result<System, Wait> {
-        let Some(Link { access, secret, bmc }) = &memory.link else {
+        let Some(Link { access, secret, bmc, .. }) = &memory.link else {
             let earlier = memory.reading.clone().and_then(|(power, _)| power.err());
             return Err(earlier.unwrap_or_else(|| corten_controller::Error::Outdated.into()));
         };
@@ -305,7 +349,8 @@ impl<K: HostKind> Life<K> {
 
     async fn bootable(&self, pass: &Pass<K::Spec>, memory: &Memory, record: &Record) -> Result<(), Wait> {
         self.fleet.boot.is_set_up()?;
-        if memory.link.as_ref().is_some_and(|link| link.access.method == Method::Network && link.access.mac.is_none()) {
+        if memory.link.as_ref().is_some_and(|link| link.access.method == Method::Network && link.access.macs.is_empty())
+        {
             let message =
                 "To boot from the network, the host needs the MAC address of that NIC; give it, or use virtual media";
             return Err(Wait::fault("BootMACAddressMissing", message));
@@ -319,17 +364,20 @@ impl<K: HostKind> Life<K> {
     /// Looks at the Secrets once before each attempt, so that a mistake in them costs no boot.
     async fn writable(
         &self,
-        pass: &Pass<K::Spec>,
+        pass: &mut Pass<K::Spec>,
         memory: &mut Memory,
         wanted: &Wanted,
         record: &Record,
     ) -> Result<(), Wait> {
         let is_to_come = record.install.as_ref().is_none_or(|install| !install.is_ready);
-        let payload = wanted.payload.as_ref().filter(|payload| !payload.is_live && is_to_come);
+        let payload = wanted.payload.as_ref().filter(|payload| payload.form != Form::Live && is_to_come);
         let is_ordered = record.boot.as_ref().is_some_and(|boot| matches!(boot.job, Job::Install { .. }));
         memory.writable.take_if(|_| payload.is_none() || (record.failure.is_some() && !is_ordered));
         if let Some(payload) = payload.filter(|payload| memory.writable.as_ref() != Some(&payload.version)) {
-            self.kind.contents(&pass.object, &pass.waker).await?;
+            let contents = self.kind.contents(&pass.object, &pass.waker).await?;
+            // Nothing tells us when a file or a web server has been mended.
+            let pause = self.fleet.settings.bmc_step_interval * 5;
+            self.fleet.boot.try_contents(contents).await.inspect_err(|_| pass.wake_in(pause))?;
             memory.writable = Some(payload.version.clone());
         }
         Ok(())
@@ -374,6 +422,21 @@ impl<K: HostKind> Life<K> {
             release().await?;
         }
         Ok(())
+    }
+}
+
+/// Why a host that has been deleted must go on as it is.
+fn hold(wanted: &Wanted, asked: &Asked) -> Option<Wait> {
+    match (&wanted.consumer, &asked.detached) {
+        (Some(user), _) if wanted.payload.is_some() => Some(Wait::on(
+            "WaitingForConsumer",
+            format!("{user} still runs on this host; delete its Machine, and the host goes too"),
+        )),
+        (_, Some(arguments)) if arguments["deleteAction"] == "delay" => Some(Wait::on(
+            "DeletionDelayed",
+            "The annotation that detaches the host says to delay; change or remove it",
+        )),
+        _ => None,
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::{
     Access, Fleet, Method, Stop,
+    boot::Media,
     decide::{Start, Step},
 };
 
@@ -20,6 +21,8 @@ const BEFORE_REPEATING: u32 = 15;
 pub struct Link {
     pub access: Access,
     pub secret: Arc<Secret>,
+    /// Of that and of the Secret with the CA.
+    pub revisions: [u64; 2],
     pub bmc: Bmc,
 }
 
@@ -51,6 +54,10 @@ impl Link {
         }
         let mut is_prepared = earlier.is_some_and(|sent| sent.is_prepared);
         let is_overdue = now - first >= fleet.settings.deadlines.shutdown_timeout;
+        let media = match step {
+            Step::On(Start::Installer(id)) if !is_prepared => Some(fleet.boot.installer_media(id).await?),
+            _ => None,
+        };
         let send = async {
             let reset = match step {
                 Step::Off(Stop::Soft) if !is_overdue => Reset::Shutdown,
@@ -58,7 +65,7 @@ impl Link {
                 Step::Eject => return self.eject(system).await,
                 Step::On(start) => {
                     if !is_prepared {
-                        self.prepare(fleet, system, start).await?;
+                        self.prepare(fleet, system, start, media).await?;
                         is_prepared = true;
                     }
                     Reset::On
@@ -90,25 +97,34 @@ impl Link {
         }
     }
 
-    async fn prepare(&self, fleet: &Fleet, system: &System, start: &Start) -> Result<(), Error> {
-        let url = match start {
+    async fn prepare(
+        &self,
+        fleet: &Fleet,
+        system: &System,
+        start: &Start,
+        installer: Option<Media>,
+    ) -> Result<(), Error> {
+        let only = |url| Media { urls: vec![url], needed: 1 };
+        let media = match start {
             Start::AsItIs => return Ok(()),
-            Start::Disk => String::new(),
-            Start::Agent(id) => fleet.boot.medium_url(id).await,
-            Start::Medium(url) => url.clone(),
+            Start::Disk | Start::Installer(_) => installer,
+            Start::Agent(id) => Some(only(fleet.boot.medium_url(id).await)),
+            Start::Medium(url) => Some(only(url.clone())),
         };
-        let source = match (start, self.access.method) {
-            (Start::Disk, method) => {
+        let source = match (start, &media, self.access.method) {
+            (_, None, method) => {
                 if method == Method::VirtualMedia {
                     self.eject(system).await?;
                 }
                 Source::Disk
             }
-            (Start::Agent(_), Method::Network) => Source::Network,
-            (_, Method::UefiHttp) => Source::Http(&url),
-            _ => {
-                let url = url.parse().map_err(|_| Error::Unfit("the image's URL is not valid".into()))?;
-                self.bmc.insert(system, &url).await?;
+            (Start::Agent(_), _, Method::Network) => Source::Network,
+            (_, Some(media), Method::UefiHttp) => Source::Http(&media.urls[0]),
+            (_, Some(Media { urls, needed }), _) => {
+                let urls: Result<Vec<_>, _> = urls.iter().map(|url| url.parse()).collect();
+                self.bmc
+                    .insert(system, &urls.map_err(|_| Error::Unfit("the image's URL is not valid".into()))?, *needed)
+                    .await?;
                 Source::VirtualCd
             }
         };
@@ -126,7 +142,7 @@ impl Link {
         Ok(Hardware {
             hostname: found.host_name,
             ram_mebibytes: found.memory_mebibytes,
-            cpu: Cpu { model: found.cpu_model, count: found.cpu_count, ..Cpu::default() },
+            cpu: Cpu { model: found.cpu_model, count: found.cpu_count, cores: found.cores, ..Cpu::default() },
             system_vendor: Some(Box::new(SystemVendor {
                 manufacturer: system.manufacturer().into(),
                 product_name: system.model().into(),

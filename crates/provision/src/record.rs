@@ -1,9 +1,11 @@
 //! What is stored on a host object. Both annotations are JSON, and must stay readable by every later release.
 
-use corten_agent_protocol::{DiskId, Identity, State, Target, is_default};
+use corten_agent_protocol::{DiskId, Identity, Look, State, Target, is_default};
 use corten_api::Meta;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::{Form, Payload};
 
 pub const RECORD: &str = "corten/host";
 pub const HEARD: &str = "corten/agent";
@@ -37,6 +39,9 @@ pub struct Record {
     /// Whether the disk has been written since the host was last available.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) dirty: bool,
+    /// The disks as they were before an installer ran.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) before: Option<Vec<Look>>,
     /// Whether a system has ever been installed.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) used: bool,
@@ -67,6 +72,12 @@ pub enum Phase {
     External,
 }
 
+impl Phase {
+    pub fn is_passing(self) -> bool {
+        matches!(self, Self::Inspecting | Self::Provisioning | Self::Deprovisioning)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chosen {
     pub id: DiskId,
@@ -78,19 +89,21 @@ pub struct Chosen {
 #[serde(default, rename_all = "camelCase")]
 pub struct Install {
     pub id: String,
+    /// When it was asked for.
+    pub since: Timestamp,
     /// A digest of the payload's URL, which may hold credentials.
     pub(crate) of: String,
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_live: bool,
+    pub form: Form,
     /// Whom it is for; empty if that is not known.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) consumer: Option<String>,
     /// Whether it is complete and the server has been seen off since, so that a server that is on is running it.
     #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_ready: bool,
+    pub is_ready: bool,
 }
 
-/// One boot of the agent. Its URLs and its token are derived from the ID, and end with it.
+/// One boot of the agent, or of an installer. Its URLs and its token are derived from the ID, and end with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Boot {
     pub id: String,
@@ -110,7 +123,13 @@ pub struct Boot {
 pub enum Job {
     Rest,
     Inspect,
-    Install { target: Target, version: String },
+    Survey,
+    /// No agent runs: the boot is of an installer.
+    Installer,
+    Install {
+        target: Target,
+        version: String,
+    },
     Wipe(Target),
 }
 
@@ -148,15 +167,15 @@ impl Record {
         Self { phase, since: now(), ..Self::default() }
     }
 
-    /// For a server that runs a system that we did not just write. With no consumer and no `url`, nothing says that
+    /// For a server that runs a system that we did not just write. With no consumer and no payload, nothing says that
     /// it is meant to go, so it is kept as if its consumer had been lost.
-    pub fn found_running(id: &str, url: Option<&str>, is_live: bool, consumer: Option<String>) -> Self {
-        let of = url.map(Install::digest).unwrap_or_default();
-        let consumer = consumer.or(url.is_none().then(String::new));
+    pub fn found_running(id: &str, payload: Option<&Payload>, consumer: Option<String>) -> Self {
+        let (of, form) = payload.map(|payload| (Install::digest(&payload.url), payload.form)).unwrap_or_default();
+        let consumer = consumer.or(payload.is_none().then(String::new));
         Self {
-            install: Some(Install { id: id.into(), of, is_live, consumer, is_ready: true }),
+            install: Some(Install { id: id.into(), since: Timestamp::UNIX_EPOCH, of, form, consumer, is_ready: true }),
             on_disk: vec![id.into()],
-            dirty: !is_live,
+            dirty: form != Form::Live,
             used: true,
             is_adopted: true,
             ..Self::found(Phase::Provisioned)
@@ -177,6 +196,12 @@ impl Record {
 impl Install {
     pub(crate) fn digest(url: &str) -> String {
         short_digest(&[url])
+    }
+}
+
+impl Boot {
+    pub(crate) fn new(random: &str, now: Timestamp, job: Job) -> Self {
+        Self { id: random[..BOOT_ID].into(), since: now, seen_on: false, order: 1, ordered: now, job }
     }
 }
 

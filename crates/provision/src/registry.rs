@@ -57,7 +57,12 @@ impl Registry {
             .split_once(' ')
             .and_then(|(kind, key)| Some((self.kinds.iter().find(|known| known.name == kind)?, key.split_once('/')?)));
         let Some((kind, (namespace, name))) = named else { return Ok(true) };
-        let Some(host) = self.kube.get::<Any>(*kind, &Key::new(namespace, name)).await? else { return Ok(false) };
+        let host = match self.kube.get::<Any>(*kind, &Key::new(namespace, name)).await {
+            Ok(Some(host)) => host,
+            // It is another manager's kind.
+            Err(Error::Refused { code: 403, .. }) => return Ok(true),
+            gone => return gone.map(|_| false),
+        };
         // One that has none on record may be about to write it.
         let recorded = Record::of(&host.metadata).and_then(Result::ok).and_then(|record| record.server);
         Ok(recorded.is_none_or(|recorded| recorded.is_same(server)))

@@ -32,13 +32,19 @@ pub struct Settings {
     /// Serve this folder's files under /images/, to anyone who can reach the boot server
     #[arg(long, value_name = "FOLDER", requires = "boot_address")]
     pub image_folder: Option<PathBuf>,
-    /// CAs, in PEM, that agents trust for images beside the public ones
+    /// The one folder that file:// URLs may lead into. Unlike that one, it is not public
+    #[arg(long, value_name = "FOLDER")]
+    pub file_folder: Option<PathBuf>,
+    /// Serve installers' media, which hold bootstrap data, over plain HTTP, for BMCs that cannot use HTTPS
+    #[arg(long)]
+    pub installer_media_over_http: bool,
+    /// CAs, in PEM, that are trusted for images beside the public ones
     #[arg(long, value_name = "FILE", value_parser = bundle)]
     pub image_ca: Option<String>,
-    /// The proxy through which agents fetch images
+    /// The proxy through which images are fetched
     #[arg(long, env = "CORTEN_IMAGE_PROXY", hide_env_values = true, value_name = "URL")]
     pub image_proxy: Option<url::Url>,
-    /// Hosts and .domains that they reach without it
+    /// Hosts and .domains that are reached without it
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     pub image_no_proxy: Vec<String>,
     /// CAs, in PEM, for the BMCs whose Secrets name none
@@ -68,6 +74,9 @@ pub struct Deadlines {
     /// How long a server may take until its agent reports. The boot's token expires then
     #[arg(long, default_value = "30m", value_parser = duration, value_name = "DURATION")]
     pub boot_timeout: Duration,
+    /// How long an installer may take until its Node has joined. Its medium expires then
+    #[arg(long, default_value = "3h", value_parser = duration, value_name = "DURATION")]
+    pub install_timeout: Duration,
     /// How long an agent that has work may be silent
     #[arg(long, default_value = "2m", value_parser = duration, value_name = "DURATION")]
     pub agent_timeout: Duration,

@@ -1,23 +1,32 @@
 //! What a host's object asks for, in words that every kind shares.
 
 use corten_agent_protocol::{Disk, RootDeviceHints};
+use corten_api::Meta;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// Answers the one question that a host is asking, about something that would be lost.
 pub const CONSENT: &str = "corten/may-erase";
 /// Has a host take whatever server its BMC now shows for its own.
 pub const NEW_BOARD: &str = "corten/new-board";
 
+/// What a kind calls the annotations that make requests.
+pub struct Annotations {
+    /// With `/<key>` after it, it holds the server off.
+    pub reboot: &'static str,
+    pub inspect: &'static str,
+    pub detached: &'static str,
+}
+
 #[derive(Clone, Default)]
 pub struct Wanted {
-    /// The host is to be emptied and let go.
-    pub is_deleting: bool,
     pub online: bool,
-    /// Keeps an installed server off.
-    pub held_off: Option<Stop>,
     pub never_off: bool,
-    /// Who uses the host.
+    /// Who uses the host, for people.
     pub consumer: Option<String>,
     pub payload: Option<Payload>,
+    /// The consumer has seen the system that an installer put there run.
+    pub is_confirmed: bool,
     pub inspection: Inspection,
     pub has_inventory: bool,
     /// From that.
@@ -26,14 +35,46 @@ pub struct Wanted {
     pub cleaning: Cleaning,
     /// Someone else has installed the server. Only its power is ours.
     pub external: bool,
-    /// Nothing is ours for now.
-    pub detached: bool,
-    /// Requests that are carried out once, each with the annotation that is then removed.
+}
+
+/// What the object's metadata asks for.
+#[derive(Clone)]
+pub(crate) struct Asked {
+    /// The host is to be emptied and let go.
+    pub is_deleting: bool,
+    /// Keeps an installed server off.
+    pub held_off: Option<Stop>,
+    /// Each is carried out once, and its annotation is then removed.
     pub requests: Vec<(Request, &'static str)>,
+    /// The annotation's arguments.
+    pub detached: Option<Value>,
+}
+
+impl Asked {
+    pub fn of(meta: &Meta, names: &Annotations) -> Self {
+        // An annotation that is not JSON has no arguments.
+        let arguments = |text: &str| serde_json::from_str::<Value>(text).unwrap_or_default();
+        let stop = |text| if arguments(text)["mode"] == "hard" { Stop::Hard } else { Stop::Soft };
+        let reboot = |text| Request::Reboot { stop: stop(text), force: arguments(text)["force"] == true };
+        let requests = [
+            meta.annotation(names.reboot).map(|text| (reboot(text), names.reboot)),
+            meta.annotation(CONSENT).filter(|value| is_yes(value)).map(|_| (Request::Consent, CONSENT)),
+            meta.annotation(names.inspect)
+                .filter(|value| *value != "disabled")
+                .map(|_| (Request::Inspect, names.inspect)),
+        ];
+        let is_hold = |name: &str| name.strip_prefix(names.reboot).is_some_and(|key| key.starts_with('/'));
+        Self {
+            is_deleting: meta.is_deleting(),
+            held_off: meta.annotations.iter().filter(|(name, _)| is_hold(name)).map(|(_, text)| stop(text)).max(),
+            requests: requests.into_iter().flatten().collect(),
+            detached: meta.annotation(names.detached).map(arguments),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Request {
+pub(crate) enum Request {
     Reboot {
         stop: Stop,
         /// Also while the agent is at work.
@@ -53,10 +94,28 @@ pub enum Stop {
 pub struct Payload {
     /// Another one means another installation.
     pub url: String,
-    /// It is booted as it is, every time, and nothing is written.
-    pub is_live: bool,
+    pub form: Form,
     /// Changes with anything that could turn a failure into a success.
-    pub version: String,
+    pub(crate) version: String,
+}
+
+impl Payload {
+    /// `settings` are whatever else goes into it.
+    pub fn new(url: String, form: Form, settings: &Value) -> Self {
+        Self { version: crate::record::short_digest(&[&url, &settings.to_string()]), url, form }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Form {
+    /// A disk image, which the agent writes.
+    #[default]
+    Written,
+    /// An ISO that is booted as it is, every time.
+    Live,
+    /// An ISO that is booted once, and installs a system.
+    Installer,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -70,17 +129,15 @@ pub enum Inspection {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Cleaning {
     Nothing,
+    /// Its signatures.
     #[default]
     SystemDisk,
+    /// Every byte of it.
+    WholeSystemDisk,
     AllDisks,
 }
 
-/// For [`Payload::version`].
-pub fn version(of: &serde_json::Value) -> String {
-    crate::record::short_digest(&[&of.to_string()])
-}
-
 /// Whether an annotation's value agrees to something.
-pub fn is_yes(value: &str) -> bool {
+pub(crate) fn is_yes(value: &str) -> bool {
     ["yes", "true"].iter().any(|yes| value.trim().eq_ignore_ascii_case(yes))
 }

@@ -13,6 +13,8 @@ pub struct Inventory {
     pub cpu_model: String,
     /// Threads, where it says; otherwise cores or sockets.
     pub cpu_count: i64,
+    /// 0 if it does not say.
+    pub cores: i64,
     pub nics: Vec<Nic>,
     /// The virtual CD drives, in the order in which they are tried.
     pub drives: Vec<String>,
@@ -48,6 +50,7 @@ impl Bmc {
                 .iter()
                 .find_map(|it| cpus[it].as_i64())
                 .unwrap_or(0),
+            cores: cpus["CoreCount"].as_i64().unwrap_or(0),
             nics: nics.collect(),
             drives: self.drives(system).await?.iter().filter_map(link).map(Into::into).collect(),
         })

@@ -9,21 +9,41 @@ use crate::{
 };
 
 impl Bmc {
-    /// Leaves this image, and no other, in the first drive that takes it: on some BMCs only that one boots.
-    pub async fn insert(&self, system: &System, image: &Url) -> Result<(), Error> {
+    /// Leaves these images, and no others, in the first drives that take them: on some BMCs only the very first boots.
+    /// Those after the first `needed` are left out if there is no drive for them.
+    pub async fn insert(&self, system: &System, images: &[Url], needed: usize) -> Result<(), Error> {
         let drives = self.drives(system).await?;
+        let lack = |number| {
+            let what = if number == 0 {
+                "no virtual CD drive, which may need a licence"
+            } else {
+                "no second virtual CD drive"
+            };
+            Error::Unfit(format!("the BMC has {what}"))
+        };
+        if drives.len() < needed {
+            return Err(lack(drives.len()));
+        }
         self.empty(&drives).await?;
-        let mut outcome = Err(Error::Unfit("the BMC has no virtual CD drive, which may need a licence".into()));
-        for (number, drive) in drives.iter().enumerate() {
-            let tried = self.load(drive, image).await;
-            if !tried.as_ref().is_err_and(Error::is_objection) {
-                return tried;
+        let mut free = drives.iter();
+        for (number, image) in images.iter().enumerate() {
+            let mut outcome = Err(lack(number));
+            for drive in &mut free {
+                let tried = self.load(drive, image).await;
+                // A drive that is not for us says the least.
+                if outcome.as_ref().is_err_and(|error| matches!(error.status(), Some(405) | None)) {
+                    outcome = tried.clone();
+                }
+                if !tried.as_ref().is_err_and(Error::is_objection) {
+                    outcome = tried;
+                    break;
+                }
             }
-            if number == 0 || outcome.as_ref().is_err_and(|error| matches!(error.status(), Some(405) | None)) {
-                outcome = tried;
+            if number < needed {
+                outcome?;
             }
         }
-        outcome
+        Ok(())
     }
 
     pub async fn eject(&self, system: &System) -> Result<(), Error> {

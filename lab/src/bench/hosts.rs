@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use corten_lab::{
-    Lab,
+    Lab, condition,
     manager::Launch,
     operator::HOST,
     rack::{Profile, Rack},
@@ -42,5 +42,36 @@ pub async fn run(lab: &Arc<Lab>, size: usize) -> Result<()> {
     let (took, _, writes) = start.since(&api).await?;
     let rate = (to_bmcs() - before) / size as f64 / (took.as_secs_f64() / 60.0);
     show("Settled", format!("{rate:.2} BMC requests each a minute, {writes:.0} writes"));
+    show_usage(&manager)
+}
+
+pub async fn machines(lab: &Arc<Lab>, size: usize) -> Result<()> {
+    println!("Beskar7, {size} machines");
+    let api = lab.admin.api("default");
+    let rack = Rack::start(lab, &api).await?;
+    let endpoint = json!({ "controlPlaneEndpoint": { "host": "vip.invalid", "port": 6443 } });
+    api.play_cluster(json!({ "kind": "Beskar7Cluster", "metadata": { "name": "c" }, "spec": endpoint }), json!({}))
+        .await;
+    api.set_status("Cluster", "c", json!({ "initialization": { "infrastructureProvisioned": true } })).await;
+    api.play_kubeconfig("c").await;
+    let (image, config) = (rack.images.system("node")["url"].take(), rack.images.publish("node.yaml", "timezone: UTC"));
+    for_each(size, async |number| {
+        rack.add_physical_host(&format!("host-{number}"), Profile::default(), |_| {}).await;
+        let spec = json!({ "imageURL": image, "osFamily": "ubuntu", "configURL": config });
+        api.play_machine(
+            "c",
+            json!({ "kind": "Beskar7Machine", "metadata": { "name": format!("m{number}") }, "spec": spec }),
+            json!({}),
+        )
+        .await;
+    })
+    .await;
+
+    let start = Reading::take(&api).await?;
+    let manager = rack.serve_boots(Launch::new(lab, &lab.service_account)?.serving_webhooks(lab))?.start().await?;
+    collect(&api, "Beskar7Machine", size, |it| it.is_some_and(|it| condition(it, "Ready")["status"] == "True")).await?;
+    let (took, reads, writes) = start.since(&api).await?;
+    show("All ready", format!("{took:.1?}"));
+    show_requests("Kubernetes requests", reads, writes, size);
     show_usage(&manager)
 }

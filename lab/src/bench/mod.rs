@@ -40,6 +40,8 @@ enum Benchmark {
     Metal3,
     /// Hosts behind simulated BMCs, each written by a real agent
     Hosts,
+    /// Machines that claim such hosts, and have a disk image written
+    Beskar7,
     /// One image in each format; the size is in GiB
     Images,
     /// Claims on one pool
@@ -53,7 +55,7 @@ impl Bench {
         let all = <Benchmark as clap::ValueEnum>::value_variants();
         for benchmark in if self.benchmarks.is_empty() { all } else { &self.benchmarks } {
             let own_sizes: &[usize] = match benchmark {
-                Benchmark::Maas | Benchmark::Metal3 | Benchmark::Hosts => &[100, 1000],
+                Benchmark::Maas | Benchmark::Metal3 | Benchmark::Hosts | Benchmark::Beskar7 => &[100, 1000],
                 Benchmark::Images => &[4],
                 Benchmark::Ipam => &[1000, 10_000],
                 Benchmark::Tenants => &[10, 100],
@@ -64,6 +66,7 @@ impl Bench {
                     Benchmark::Maas => maas::run(&*lab(Tier::Api).await?, size).await?,
                     Benchmark::Metal3 => metal3::machines(&lab(Tier::Operator).await?, size).await?,
                     Benchmark::Hosts => hosts::run(&lab(Tier::Api).await?, size).await?,
+                    Benchmark::Beskar7 => hosts::machines(&lab(Tier::Api).await?, size).await?,
                     Benchmark::Images => images::run(size)?,
                     Benchmark::Ipam => metal3::claims(&*lab(Tier::Api).await?, size).await?,
                     Benchmark::Tenants => tenants::run(&lab(Tier::Api).await?, size).await?,

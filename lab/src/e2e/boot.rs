@@ -4,21 +4,21 @@ use std::{
     fs,
     path::Path,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use corten_lab::{
-    Api, Lab, Tier, list,
-    manager::{Launch, Manager},
+    list,
     metal::{ADDRESS, Build, Qemu, serve_dhcp},
     operator::HOST,
-    rack::{Bmc, Profile, Rack, disks},
-    scratch, tools,
+    rack::{Bmc, Profile, disks},
+    tools,
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+
+use super::site::{Site, chosen};
 
 const MACHINE: &str = "Metal3Machine";
 /// The second NIC, so that only the template can have chosen it.
@@ -66,60 +66,28 @@ fn cases() -> Vec<Case> {
     ]
 }
 
-struct Site {
-    api: Api,
-    rack: Rack,
-    launch: Launch,
-    manager: Mutex<Option<Manager>>,
-    image: Value,
-    started: Instant,
-}
-
 pub async fn run(corten: &Path, wanted: &[String]) -> Result<()> {
-    let names: Vec<_> = cases().iter().map(|case| case.name).collect();
-    ensure!(wanted.iter().all(|name| names.contains(&name.as_str())), "the cases are {}", names.join(", "));
-    let chosen = cases().into_iter().filter(|case| wanted.is_empty() || wanted.iter().any(|name| name == case.name));
-    let servers = chosen.map(|case| Ok((Qemu::new(case.build.clone())?, case))).collect::<Result<Vec<_>>>()?;
+    let servers = chosen(cases(), |case| case.name, wanted)?
+        .into_iter()
+        .map(|case| Ok((Qemu::new(case.build.clone())?, case)))
+        .collect::<Result<Vec<_>>>()?;
     let chained: Vec<_> =
         servers.iter().filter(|(_, case)| case.name == "ipxe").map(|(qemu, _)| qemu.macs[0].clone()).collect();
     let _dhcp = serve_dhcp(&chained, &format!("http://{ADDRESS}:6180/ipxe"))?;
 
-    let site = Site::start(corten).await?;
+    let site = Site::start(corten, "Metal3Cluster").await?;
+    site.api.apply_yaml(NETWORK).await;
+    site.api.apply_secret("user-data", json!({ "value": USER_DATA })).await;
     let journeys = stream::iter(&servers).map(async |(qemu, case)| site.journey(qemu, case).await.context(case.name));
     journeys.buffer_unordered(2).try_collect().await
 }
 
 impl Site {
-    async fn start(corten: &Path) -> Result<Self> {
-        let (started, lab) = (Instant::now(), Arc::new(Lab::start(Tier::Api, corten).await?));
-        let (api, images, boot) = (lab.admin.api("default"), scratch("images")?, tools::folder().join("boot.iso"));
-        let size = fs::metadata(&boot)?.len();
-        ensure!(size < 50_000_000, "the boot image has {size} bytes");
-        eprintln!("The boot image has {:.1} MB", size as f64 / 1e6);
-        let system = fs::read(tools::folder().join("debian.raw.zst"))?;
-        let image = json!({ "url": format!("http://{ADDRESS}:6180/images/debian.raw.zst"), "checksum": disks::sha256(&system) });
-        fs::write(images.join("debian.raw.zst"), system)?;
-
-        let flags = [
-            format!("--boot-address={ADDRESS}"),
-            format!("--boot-image={}", boot.display()),
-            format!("--image-folder={}", images.display()),
-        ];
-        let launch = Launch::new(&lab, &lab.service_account)?.serving_webhooks(&lab).args(flags);
-        let launch = launch.args(["--tftp-port=69", "--proxy-dhcp", "--agent-linger=5s"]);
-        let manager = Mutex::new(Some(launch.start().await?));
-        let spec = json!({ "controlPlaneEndpoint": { "host": "vip.invalid" } });
-        api.play_cluster(json!({ "kind": "Metal3Cluster", "metadata": { "name": "c" }, "spec": spec }), json!({}))
-            .await;
-        api.play_provisioned("Metal3Cluster", "c").await;
-        api.apply_yaml(NETWORK).await;
-        api.apply_secret("user-data", json!({ "value": USER_DATA })).await;
-        Ok(Self { rack: Rack::start(&lab, &api).await?, api, launch, manager, image, started })
-    }
-
     async fn journey(&self, qemu: &Arc<Qemu>, case: &Case) -> Result<()> {
         let (Self { api, .. }, name) = (self, case.name);
-        let say = |text: String| eprintln!("{:>4.0}s  {name}: {text}", self.started.elapsed().as_secs_f64());
+        let say = |text: String| self.say(name, &text);
+        let checksum = disks::sha256(&fs::read(tools::folder().join("debian.raw.zst"))?);
+        let image = json!({ "url": self.offer("debian.raw.zst")?, "checksum": checksum });
         let (data, is_thorough) = (fs::read(qemu.disk("data"))?, name == "media");
         let bmc = Bmc::start(Profile::default(), qemu.clone(), &self.rack.certificate).await?;
         qemu.medium_is_held.send_replace(is_thorough);
@@ -149,7 +117,7 @@ impl Site {
         }
 
         api.patch(HOST, name, json!({ "spec": { "rootDeviceHints": { "deviceName": device } } })).await;
-        let spec = json!({ "image": self.image, "dataTemplate": { "name": "data" }, "hostSelector": { "matchLabels": { "case": name } } });
+        let spec = json!({ "image": image, "dataTemplate": { "name": "data" }, "hostSelector": { "matchLabels": { "case": name } } });
         let bootstrap = json!({ "bootstrap": { "dataSecretName": "user-data" } });
         api.play_machine("c", json!({ "kind": MACHINE, "metadata": { "name": name }, "spec": spec }), bootstrap).await;
         if is_thorough {

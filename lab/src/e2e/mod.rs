@@ -1,7 +1,9 @@
 //! The metal tier. Each part runs this program again inside namespaces of its own.
 
+mod beskar7;
 mod boot;
 mod hosted;
+mod site;
 
 use std::path::Path;
 
@@ -12,7 +14,7 @@ use corten_lab::metal::Site;
 #[derive(clap::Args)]
 pub struct E2e {
     part: Part,
-    /// For `boot`: which servers to boot [default: all]
+    /// For `boot` and `beskar7`: which servers to boot [default: all]
     cases: Vec<String>,
     #[arg(long, hide = true)]
     in_site: bool,
@@ -22,6 +24,7 @@ pub struct E2e {
 enum Part {
     Hosted,
     Boot,
+    Beskar7,
 }
 
 impl E2e {
@@ -29,6 +32,7 @@ impl E2e {
         match (self.part, self.in_site) {
             (Part::Hosted, true) => hosted::run(corten).await,
             (Part::Boot, true) => boot::run(corten, &self.cases).await,
+            (Part::Beskar7, true) => beskar7::run(corten, &self.cases).await,
             (part, false) => {
                 let site = if matches!(part, Part::Hosted) { Site::PODS } else { Site::SERVERS };
                 let arguments: Vec<_> = std::env::args().skip(1).chain(["--in-site".into()]).collect();

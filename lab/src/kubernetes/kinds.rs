@@ -17,7 +17,9 @@ pub fn api_version(kind: &str) -> &'static str {
         "IPAddressClaim" => "ipam.cluster.x-k8s.io/v1beta2",
         "VolumeAttachment" => "storage.k8s.io/v1",
         _ if kind.starts_with("Metal3") => "infrastructure.cluster.x-k8s.io/v1beta2",
-        _ if kind.starts_with("Maas") => "infrastructure.cluster.x-k8s.io/v1beta1",
+        _ if kind.starts_with("Maas") || kind.starts_with("Beskar7") || kind == "PhysicalHost" => {
+            "infrastructure.cluster.x-k8s.io/v1beta1"
+        }
         _ if kind.ends_with("WebhookConfiguration") => "admissionregistration.k8s.io/v1",
         _ if kind.contains("Role") => "rbac.authorization.k8s.io/v1",
         _ => "v1",

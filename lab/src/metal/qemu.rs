@@ -101,9 +101,11 @@ impl Qemu {
     fn arguments(&self, source: &Source, is_uefi: bool) -> Result<String> {
         let (Build { mebibytes, has_secure_boot, controller, has_ipxe, vlan }, (uuid, serial)) =
             (&self.build, &self.identity);
+        // The older one has no random numbers.
+        let cpu = if is_uefi { "max" } else { "qemu64" };
         let mut all = format!(
-            "-nodefaults -display none -accel tcg -cpu max -m {mebibytes} -machine q35,smm={} -serial file:console \
-             -uuid {uuid} -smbios type=1,serial={serial} -device virtio-rng-pci,addr=10 -device virtio-scsi-pci,addr=11",
+            "-nodefaults -display none -accel tcg -cpu {cpu} -m {mebibytes} -machine q35,smm={} -serial file:console \
+             -uuid {uuid} -smbios type=1,serial={serial} -device virtio-scsi-pci,addr=11",
             if *has_secure_boot { "on" } else { "off" }
         );
         if is_uefi {
@@ -145,8 +147,13 @@ impl Qemu {
                 " -device virtio-net-pci,bus=slot{index},netdev={cable},mac={mac},speed=25000,duplex=full{rom}{first}"
             );
         }
-        if let Source::Medium(_) = source {
-            all += " -drive if=none,id=cd,file=medium,format=raw,media=cdrom -device ide-cd,drive=cd,bootindex=0";
+        if let Source::Medium(urls) = source {
+            for index in 0..urls.len() {
+                let first = if index == 0 { ",bootindex=0" } else { "" };
+                all += &format!(
+                    " -drive if=none,id=cd{index},file=medium{index},format=raw,media=cdrom -device ide-cd,bus=ide.{index},drive=cd{index}{first}"
+                );
+            }
         }
         Ok(all)
     }
@@ -193,12 +200,12 @@ impl Machine for Qemu {
         *self.started.lock() = Instant::now();
         let _ = fs::remove_file(self.folder.join("console"));
         Box::pin(async move {
-            if let Source::Medium(url) = &source {
+            for (index, url) in if let Source::Medium(urls) = &source { &urls[..] } else { &[] }.iter().enumerate() {
                 let pause = async || {
                     self.is_reading.send_replace(true);
                     drop(self.medium_is_held.subscribe().wait_for(|is_held| !is_held).await);
                 };
-                fs::write(self.folder.join("medium"), read_medium(url, 1 << 20, pause).await?)?;
+                fs::write(self.folder.join(format!("medium{index}")), read_medium(url, 1 << 20, pause).await?)?;
             }
             let mut qemu = Command::new("qemu-system-x86_64");
             qemu.current_dir(&self.folder).args(self.arguments(&source, is_uefi)?.split_whitespace());

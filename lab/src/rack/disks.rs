@@ -31,6 +31,8 @@ pub fn system_image(name: &str) -> Vec<u8> {
     };
     table.write_into(&mut image).and_then(|_| GPT::write_protective_mbr_into(&mut image, 512)).expect("a valid table");
     let mut image = image.into_inner();
+    // Its boot code.
+    image[0] = 0xeb;
     image[MIB..][..name.len()].copy_from_slice(name.as_bytes());
     image
 }
@@ -77,6 +79,11 @@ fn collect(folder: &Dir<impl ReadWriteSeek>, path: &str, files: &mut BTreeMap<St
 
 /// An ISO 9660 volume with the files of corten's boot image, all of them blank.
 pub fn placeholder_iso() -> Vec<u8> {
+    iso(&["VMLINUZ.", "INITRD.", "TICKET.", "IPXE.EFI", "UNDIONLY.KPXE"].map(|name| (name, &[0; 16 << 10][..])))
+}
+
+/// Just enough of an ISO 9660 volume to find these files in, at its top.
+pub fn iso(files: &[(&str, &[u8])]) -> Vec<u8> {
     const SECTOR: usize = 2048;
     let record = |name: &str, sector: usize, length: usize| {
         let mut record = vec![0; 33];
@@ -85,13 +92,18 @@ pub fn placeholder_iso() -> Vec<u8> {
         (record[0], record[32]) = (33 + name.len() as u8, name.len() as u8);
         [&record, name.as_bytes()].concat()
     };
-    let files = ["VMLINUZ.;1", "INITRD.;1", "TICKET.;1", "IPXE.EFI;1", "UNDIONLY.KPXE;1"];
-    let folder: Vec<_> =
-        files.iter().zip(0..).flat_map(|(name, index)| record(name, 20 + 8 * index, 8 * SECTOR)).collect();
-    let mut volume = vec![0; 64 * SECTOR];
-    for (at, bytes) in
-        [(16 * SECTOR, &b"\x01CD001"[..]), (16 * SECTOR + 156, &record("\0", 19, SECTOR)), (19 * SECTOR, &folder)]
-    {
+    let (mut volume, mut folder) = (vec![0; 20 * SECTOR], ["\0", "\x01"].map(|name| record(name, 19, SECTOR)).concat());
+    for (name, content) in files {
+        folder.extend(record(&format!("{name};1"), volume.len() / SECTOR, content.len()));
+        volume.extend_from_slice(content);
+        volume.resize(volume.len().next_multiple_of(SECTOR), 0);
+    }
+    for (at, bytes) in [
+        (16 * SECTOR, &b"\x01CD001"[..]),
+        (16 * SECTOR + 156, &record("\0", 19, SECTOR)),
+        (17 * SECTOR, b"\xffCD001"),
+        (19 * SECTOR, &folder),
+    ] {
         volume[at..][..bytes.len()].copy_from_slice(bytes);
     }
     volume

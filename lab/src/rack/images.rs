@@ -1,8 +1,8 @@
-//! A web server for images. Like many, it ignores Range.
+//! Servers for images. Like many, the web server ignores Range, unless the query is `?ranges`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, process::Command, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::{Router, body::Bytes, http::StatusCode, response::IntoResponse};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -14,6 +14,8 @@ use crate::{
     faults::Faults,
     network::{accept_tunnel, open_tunnel},
     pki::Pair,
+    process::{Process, free_port, poll, scratch},
+    tools,
 };
 
 pub struct Images {
@@ -30,7 +32,19 @@ impl Images {
         let served = files.clone();
         let router = faults.around(move |request, _| {
             let file = served.lock().get(&request.uri.path()[1..]).cloned();
-            async move { file.ok_or(StatusCode::NOT_FOUND).into_response() }
+            let range =
+                request.headers.get("range").filter(|_| request.uri.query() == Some("ranges")).and_then(|text| {
+                    let (first, last) = text.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
+                    first.parse::<usize>().ok().zip(last.parse::<usize>().ok())
+                });
+            async move {
+                let (Some(file), Some((first, last))) = (&file, range) else {
+                    return file.ok_or(StatusCode::NOT_FOUND).into_response();
+                };
+                let last = last.min(file.len() - 1);
+                let sent = [("content-range", format!("bytes {first}-{last}/{}", file.len()))];
+                (StatusCode::PARTIAL_CONTENT, sent, file.slice(first..=last)).into_response()
+            }
         });
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
@@ -74,4 +88,15 @@ impl Images {
         let image = disks::system_image(name);
         json!({ "checksum": disks::sha256(&image), "url": self.publish(&format!("{name}.raw"), image) })
     }
+}
+
+/// Returns the URL of the folder, with a login in it.
+pub async fn serve_ftp(folder: &Path) -> Result<(String, Process)> {
+    let (port, mut python) = (free_port(), Command::new(tools::program("python")));
+    python.args(["-m", "pyftpdlib", "-i127.0.0.1", "-ume", "-Pftp-password@", &format!("-p{port}"), "-d"]).arg(folder);
+    let server = Process::spawn(&mut python, scratch("ftp")?.join("log"))?;
+    poll(async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.ok())
+        .await
+        .with_context(|| server.log())?;
+    Ok((format!("ftp://me:ftp-password%40@127.0.0.1:{port}"), server))
 }

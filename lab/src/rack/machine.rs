@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use super::{Booted, disks};
 use crate::{
+    kubernetes::documents,
     process::{Process, scratch},
     systems::{Configuration, Systems},
 };
@@ -23,8 +24,8 @@ use crate::{
 pub enum Source {
     Disk,
     Network,
-    /// A virtual CD at this URL.
-    Medium(String),
+    /// The first of the virtual CDs at these URLs.
+    Medium(Vec<String>),
     /// UEFI's HTTP boot of this URL.
     Http(String),
 }
@@ -194,7 +195,7 @@ impl StandIn {
         let ticket = &medium[(at + 110 + field(11)?).next_multiple_of(4)..][..field(6)?];
         *self.ticket.lock() = serde_json::from_slice(ticket)?;
         let mut agent = Command::new(&self.agent);
-        agent.env_clear().args(["serve", "--root"]).arg(self.root(ticket)?);
+        agent.env_clear().env("PATH", std::env::var("PATH")?).args(["serve", "--root"]).arg(self.root(ticket)?);
         Ok((Booted::Agent, Box::new(Process::spawn(&mut agent, self.folder.join("console.log"))?)))
     }
 
@@ -203,11 +204,20 @@ impl StandIn {
             return (Booted::Nothing, Box::new(()));
         };
         let file =
-            |name: &str| installed.files.get(&format!("config-2/openstack/latest/{name}")).cloned().unwrap_or_default();
-        let [meta_data, network_data] =
-            ["meta_data.json", "network_data.json"].map(|name| serde_json::from_slice(&file(name)).unwrap_or_default());
-        let configuration =
-            Configuration { meta_data, network_data, user_data: String::from_utf8_lossy(&file("user_data")).into() };
+            |path: &str| String::from_utf8_lossy(installed.files.get(path).map_or(&[], Vec::as_slice)).into_owned();
+        let parse = |path: &str| documents(&file(path)).pop().unwrap_or_default();
+        let configuration = match installed.files.contains_key("cidata/meta-data") {
+            true => Configuration {
+                meta_data: parse("cidata/meta-data"),
+                network_data: Value::Null,
+                user_data: file("cidata/user-data"),
+            },
+            false => Configuration {
+                meta_data: parse("config-2/openstack/latest/meta_data.json"),
+                network_data: parse("config-2/openstack/latest/network_data.json"),
+                user_data: file("config-2/openstack/latest/user_data"),
+            },
+        };
         self.systems.start(&self.name, configuration, *self.registers.lock());
         (Booted::System(installed.system), Box::new(System(self.systems.clone(), self.name.clone())))
     }
@@ -236,10 +246,12 @@ impl Machine for StandIn {
             sleep(firmware.unwrap_or(Duration::MAX)).await;
             match source {
                 Source::Disk => Ok(self.boot_disk()),
-                Source::Medium(url) if url.contains("/b/") => {
-                    self.boot_medium(&read_medium(&url, 48 << 10, async || ()).await?)
+                Source::Medium(urls) if urls[0].contains("/b/") => {
+                    self.boot_medium(&read_medium(&urls[0], 48 << 10, async || ()).await?)
                 }
-                Source::Medium(url) | Source::Http(url) => self.boot_medium(&self.fetch(&url).await?),
+                // What another medium does to the server is for the test to play.
+                Source::Medium(_) => Ok((Booted::Medium, Box::new(()) as Running)),
+                Source::Http(url) => self.boot_medium(&self.fetch(&url).await?),
                 Source::Network => {
                     let script =
                         String::from_utf8(self.fetch(&format!("{}/ipxe?mac={}", self.boot_url, self.macs[0])).await?)?;

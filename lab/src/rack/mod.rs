@@ -10,9 +10,10 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Result;
 pub use bmc::{Bmc, Booted, PASSWORD, Profile, State};
-pub use images::Images;
+pub use images::{Images, serve_ftp};
+pub use machine::read_medium;
 pub use machine::{Drive, Machine, Running, Source, StandIn};
-pub(crate) use machine::{random_identity, random_mac, read_medium};
+pub(crate) use machine::{random_identity, random_mac};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -92,13 +93,35 @@ impl Rack {
         server
     }
 
+    /// Likewise with a PhysicalHost.
+    pub async fn add_physical_host(&self, name: &str, profile: Profile, shape: impl FnOnce(&mut Value)) -> Arc<Server> {
+        let server = self.add_server(name, profile).await.expect("a simulated server");
+        *server.machine.registers.lock() = Some(Duration::ZERO);
+        let mut host = self.enrol_physical(name, &server.bmc).await;
+        shape(&mut host);
+        self.api.apply(host).await;
+        server
+    }
+
     /// Applies a Secret for the BMC, and returns the manifest of a BareMetalHost that uses it.
     pub async fn enrol(&self, name: &str, bmc: &Bmc, mac: &str) -> Value {
-        let secret = format!("{name}-bmc");
-        let login = json!({ "username": "admin", "password": PASSWORD, "ca.crt": self.authority.certificate });
-        self.api.apply_secret(&secret, login).await;
-        let bmc = json!({ "address": bmc.url.replace("https", "redfish-virtualmedia"), "credentialsName": secret });
+        let bmc = json!({ "address": bmc.url.replace("https", "redfish-virtualmedia"), "credentialsName": self.login(name).await });
         json!({ "kind": HOST, "metadata": { "name": name }, "spec": { "online": false, "bootMACAddress": mac, "bmc": bmc } })
+    }
+
+    /// Likewise of a PhysicalHost.
+    pub async fn enrol_physical(&self, name: &str, bmc: &Bmc) -> Value {
+        let connection = json!({ "address": bmc.url, "credentialsSecretRef": self.login(name).await });
+        json!({ "kind": "PhysicalHost", "metadata": { "name": name }, "spec": { "redfishConnection": connection } })
+    }
+
+    async fn login(&self, host: &str) -> String {
+        let (secret, login) = (
+            format!("{host}-bmc"),
+            json!({ "username": "admin", "password": PASSWORD, "ca.crt": self.authority.certificate }),
+        );
+        self.api.apply_secret(&secret, login).await;
+        secret
     }
 
     pub fn servers(&self) -> Vec<Arc<Server>> {

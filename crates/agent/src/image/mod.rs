@@ -1,56 +1,50 @@
 //! Writes an image to a disk as it arrives. Its content says what format it is in, whatever it is called.
 
 mod canvas;
+mod convert;
+mod digest;
 mod qcow2;
 mod rewind;
 
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use canvas::Canvas;
 use corten_agent_protocol::{Image, Route};
+use corten_download::{Chunks, Client, unpacked};
 
-use crate::{
-    disk::Disk,
-    download::{self, Chunks},
-    progress::Progress,
-};
+use crate::{disk::Disk, progress::Progress};
 
-/// Returns the image's size. The disk's first megabyte, without which it cannot boot, is written last, and only if the
-/// digest is right.
-pub fn write(image: &Image, route: &Route, disk: &Disk, progress: &Progress) -> Result<u64> {
-    let mut stream = unpacked(download::open(image, route, progress)?)?;
+const LONGEST_DESCRIPTOR: u64 = 1 << 20;
+
+/// The disk's first megabyte, without which it cannot boot, is written only once the digest has been found right.
+pub fn write(image: &Image, route: &Route, disk: &Disk, progress: &Progress) -> Result<()> {
+    let client = Client::new(route)?;
+    let mut stream = unpacked(digest::download(image, &client, progress)?)?;
+    if is_ovf(stream.fill_buf()?) {
+        let image = Image { url: disk_of_ovf(&mut stream, &image.url)?, checksum: None };
+        stream = unpacked(digest::download(&image, &client, progress)?)?;
+    }
     let mut canvas = Canvas::new(disk, progress)?;
-    let size = match stream.fill_buf()? {
+    let mut raw_end = 0;
+    match stream.fill_buf()? {
         [] => bail!("the image is empty"),
         [b'Q', b'F', b'I', 0xfb, ..] => qcow2::write(&mut stream, &mut canvas)?,
-        start => match other_format(start) {
-            Some(format) => bail!("the image is {format}; convert it to raw or qcow2"),
-            None => write_raw(&mut stream, &mut canvas)?,
+        start if start.starts_with(b"# Disk DescriptorFile") => {
+            bail!("the VMDK is only a list of other files; make one file of it")
+        }
+        start => match convert::format(start) {
+            Some(format) => return convert::write(format, stream, canvas, &convert::program(&client, route)?),
+            None => raw_end = write_raw(&mut stream, &mut canvas, 0)?,
         },
-    };
-    // The digest is checked at the very end.
-    io::copy(&mut stream, &mut io::sink())?;
+    }
+    stream.drain()?;
     canvas.finish()?;
-    Ok(size)
+    convert::remove_footer(disk, raw_end)
 }
 
-fn other_format(start: &[u8]) -> Option<&'static str> {
-    let signatures: [(usize, &[u8], _); 7] = [
-        (0, b"KDMV", "in VMDK format"),
-        (0, b"# Disk DescriptorFile", "in VMDK format"),
-        (64, b"\x7f\x10\xda\xbe", "in VDI format"),
-        (0, b"conectix", "in VHD format"),
-        (0, b"vhdxfile", "in VHDX format"),
-        (0, b"PK\x03\x04", "a zip archive"),
-        (257, b"ustar", "a tar archive"),
-    ];
-    let found = signatures.into_iter().find(|(at, magic, _)| start.get(*at..).is_some_and(|it| it.starts_with(magic)));
-    found.map(|(.., format)| format)
-}
-
-fn write_raw(stream: &mut Chunks, canvas: &mut Canvas) -> Result<u64> {
-    let mut at = 0;
+/// Returns where it ends.
+fn write_raw(stream: &mut Chunks, canvas: &mut Canvas, mut at: u64) -> Result<u64> {
     loop {
         let chunk = stream.fill_buf()?;
         let length = chunk.len();
@@ -63,38 +57,24 @@ fn write_raw(stream: &mut Chunks, canvas: &mut Canvas) -> Result<u64> {
     }
 }
 
-fn unpacked(mut packed: Chunks) -> Result<Chunks> {
-    Ok(match packed.fill_buf()? {
-        [0x1f, 0x8b, ..] => decode(flate2::bufread::MultiGzDecoder::new(packed), |it| it.get_mut()),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            decode(liblzma::bufread::XzDecoder::new_multi_decoder(packed), |it| it.get_mut())
-        }
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => decode(bzip2::bufread::MultiBzDecoder::new(packed), |it| it.get_mut()),
-        // The second is a frame to skip, which pzstd puts first.
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::with_buffer(packed)?;
-            decoder.window_log_max(31)?;
-            decode(decoder, |it| it.get_mut())
-        }
-        _ => packed,
-    })
+fn is_ovf(start: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(&start[..start.len().min(4096)]);
+    text.trim_start_matches('\u{feff}').trim_start().starts_with('<') && text.contains("Envelope")
 }
 
-fn decode<D: Read + Send + 'static>(decoder: D, source: fn(&mut D) -> &mut Chunks) -> Chunks {
-    Chunks::of(Draining { decoder, source })
-}
-
-/// Ends only once its source has, so that no decoder can stop short of the digest's check.
-struct Draining<D> {
-    decoder: D,
-    source: fn(&mut D) -> &mut Chunks,
-}
-
-impl<D: Read> Read for Draining<D> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.decoder.read(buffer) {
-            Ok(0) => io::copy((self.source)(&mut self.decoder), &mut io::sink()).map(|_| 0),
-            read => read,
-        }
-    }
+/// The URL of the first disk, which lies beside the descriptor.
+fn disk_of_ovf(stream: &mut Chunks, url: &str) -> Result<String> {
+    let mut text = String::new();
+    stream.take(LONGEST_DESCRIPTOR).read_to_string(&mut text)?;
+    stream.drain()?;
+    let document = roxmltree::Document::parse(&text).context("the OVF descriptor is not XML")?;
+    let named = |tag: &'static str| document.descendants().filter(move |node| node.tag_name().name() == tag);
+    let attribute = |node: roxmltree::Node, name: &str| {
+        node.attributes().find(|it| it.name() == name).map(|it| it.value().to_owned())
+    };
+    let id = named("Disk").find_map(|disk| attribute(disk, "fileRef"));
+    let file = named("File")
+        .find(|file| id.is_none() || attribute(*file, "id") == id)
+        .and_then(|file| attribute(file, "href"));
+    Ok(url::Url::parse(url)?.join(&file.context("the OVF descriptor names no disk")?)?.into())
 }

@@ -5,8 +5,9 @@ use std::{cmp::Reverse, collections::BinaryHeap, io::BufRead, ops::Range, thread
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use corten_download::Chunks;
+
 use super::{canvas::Canvas, rewind::Rewind};
-use crate::download::Chunks;
 
 const OFFSET: u64 = 0x00ff_ffff_ffff_fe00;
 const READS_AS_ZERO: u64 = 1;
@@ -95,16 +96,14 @@ struct Writer<'a, 'b> {
     unpacked: Vec<u8>,
 }
 
-/// Returns the image's size.
-pub fn write(stream: &mut Chunks, canvas: &mut Canvas) -> Result<u64> {
+pub fn write(stream: &mut Chunks, canvas: &mut Canvas) -> Result<()> {
     let header = Header::read(stream.fill_buf()?)?;
     canvas.must_hold(header.size)?;
     let file = Rewind::new(stream, header.cluster() as usize, canvas.disk, header.size);
     let (to_read, batch, unpacked) = Default::default();
     let mut writer = Writer { header, file, canvas, to_read, tables_left: 0, batch, unpacked };
     writer.run()?;
-    writer.canvas.zero(writer.file.litter())?;
-    Ok(writer.header.size)
+    writer.canvas.zero(writer.file.litter())
 }
 
 impl Writer<'_, '_> {

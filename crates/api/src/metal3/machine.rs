@@ -2,14 +2,16 @@
 
 use jiff::Timestamp;
 
-use super::{Deprecated, HostSelector, kind, mirrored};
+use super::{Deprecated, kind, mirrored};
 use crate::{
     Kind, Meta, Object, Spec,
     admission::{Findings, Rules},
     capi::{Initialization, MachineAddress, MachineTemplateStatus, Template},
     condition::Conditions,
     core::{ObjectRef, SecretRef},
-    non_empty, shape,
+    non_empty,
+    selector::HostSelector,
+    shape,
 };
 
 /// On a Metal3Machine: its host, as `namespace/name`.

@@ -7,7 +7,6 @@ mod host;
 mod machine;
 mod remediation;
 pub mod render;
-mod selector;
 mod v1beta1;
 
 pub use cluster::*;
@@ -16,7 +15,6 @@ pub use data_template::*;
 pub use host::*;
 pub use machine::*;
 pub use remediation::*;
-pub use selector::*;
 
 use crate::{
     Kind,

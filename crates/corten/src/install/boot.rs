@@ -21,13 +21,13 @@ pub struct Exposure {
     /// Make no Service: run one manager on this node's own network, which has that address
     #[arg(long, value_name = "NAME", requires = "boot_address", conflicts_with = "boot_external_ip")]
     boot_node: Option<String>,
-    /// Also serve iPXE over TFTP
+    /// Also serve iPXE over TFTP. With --boot-node, the manager then runs as root
     #[arg(long, requires = "boot_address")]
     tftp: bool,
-    /// Also answer the network boots that corten starts, beside the site's DHCP server. The manager then runs as root
+    /// Also answer the network boots that corten starts, beside the site's DHCP server
     #[arg(long, requires_all = ["boot_node", "tftp"])]
     proxy_dhcp: bool,
-    /// Serve the files of this PersistentVolumeClaim under /images/
+    /// Serve the files of this PersistentVolumeClaim under /images/. Without --boot-node, two nodes must be able to mount it
     #[arg(long, value_name = "NAME", requires = "boot_address")]
     image_claim: Option<String>,
 }
@@ -35,6 +35,10 @@ pub struct Exposure {
 impl Exposure {
     pub fn is_given(&self) -> bool {
         self.boot_address.is_some()
+    }
+
+    pub fn is_on_node(&self) -> bool {
+        self.boot_node.is_some()
     }
 
     /// The Service's spec, less its selector.
@@ -45,12 +49,16 @@ impl Exposure {
             self.tftp.then(|| json!({ "name": "tftp", "protocol": "UDP", "port": TFTP, "targetPort": TFTP_IN_POD })),
         );
         let ip = address.to_string().trim_matches(['[', ']']).parse::<std::net::IpAddr>().ok();
-        Ok(Some(match (self.boot_external_ip, ip) {
+        let mut spec = match (self.boot_external_ip, ip) {
             (true, None) => anyhow::bail!("--boot-external-ip needs an IP address as --boot-address"),
             (true, Some(ip)) => json!({ "ports": ports, "externalIPs": [ip] }),
             (false, Some(ip)) => json!({ "ports": ports, "type": "LoadBalancer", "loadBalancerIP": ip }),
             (false, None) => json!({ "ports": ports, "type": "LoadBalancer" }),
-        }))
+        };
+        if ip.is_some_and(|ip| ip.is_ipv6()) {
+            spec["ipFamilies"] = json!(["IPv6"]);
+        }
+        Ok(Some(spec))
     }
 
     pub fn flags(&self) -> Vec<String> {

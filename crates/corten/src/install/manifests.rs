@@ -34,7 +34,11 @@ pub struct Installation {
 
 impl Installation {
     pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {
-        let mut all = vec![self.manifest(NAMESPACE, &self.namespace, json!({}))];
+        let mut namespace = self.manifest(NAMESPACE, &self.namespace, json!({}));
+        if matches!(&self.placement, Placement::InCluster { boot, .. } if boot.is_on_node()) {
+            namespace = namespace.labelled("pod-security.kubernetes.io/enforce", "privileged");
+        }
+        let mut all = vec![namespace];
         for provider in &self.providers {
             for definition in &provider.definitions {
                 let mut crd = definition.crd(provider.label, self.client(&conversion_path(definition.kind)));
@@ -167,7 +171,7 @@ impl Installation {
             "name": "manager",
             "image": image,
             "args": arguments,
-            "volumeMounts": [{ "name": "files", "mountPath": "/etc/corten", "readOnly": true }],
+            "volumeMounts": [{ "name": "files", "mountPath": "/etc/corten", "readOnly": true }, { "name": "scratch", "mountPath": "/tmp" }],
             "env": [{ "name": "POD_NAMESPACE", "valueFrom": { "fieldRef": { "fieldPath": "metadata.namespace" } } }],
             "ports": [
                 { "name": "webhooks", "containerPort": 9443 },
@@ -184,7 +188,7 @@ impl Installation {
             "securityContext": { "runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
             "tolerations": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }],
             "containers": [container],
-            "volumes": [{ "name": "files", "configMap": { "name": "corten-files", "optional": true } }],
+            "volumes": [{ "name": "files", "configMap": { "name": "corten-files", "optional": true } }, { "name": "scratch", "emptyDir": {} }],
         });
         let template = json!({ "metadata": { "labels": pod_labels() }, "spec": pod });
         self.manifest(

@@ -1,5 +1,6 @@
 //! The real binary against a real API server. One test binary, so that all tests share the labs.
 
+mod beskar7;
 mod harness;
 mod hosted;
 mod hosts;

@@ -70,6 +70,10 @@ fn every_upstream_path_is_kept_and_nothing_is_newly_required() {
             continue;
         };
         let theirs = documents(&std::fs::read_to_string(&file).unwrap()).remove(0);
+        // One upstream also ships drafts that have no group, and that no API server takes.
+        if theirs["spec"]["group"] == "" {
+            continue;
+        }
         assert_eq!(
             (&crd["spec"]["names"]["kind"], &crd["spec"]["scope"]),
             (&theirs["spec"]["names"]["kind"], &theirs["spec"]["scope"])
@@ -95,5 +99,6 @@ fn every_upstream_path_is_kept_and_nothing_is_newly_required() {
         compared.push(name(crd));
     }
     assert!(found.is_empty(), "{}", found.join("\n"));
-    assert!(ours.iter().all(|crd| compared.contains(&name(crd))), "only these were compared: {compared:?}");
+    let only_ours: Vec<_> = ours.iter().map(name).filter(|name| !compared.contains(name)).collect();
+    assert_eq!(only_ours, ["beskar7clustertemplates.infrastructure.cluster.x-k8s.io"]);
 }

@@ -6,7 +6,7 @@ use corten_api::{
     metal3::{Hardware, Host, HostSpec},
 };
 use corten_controller::{Secrets, Wait, Waker};
-use corten_provision::{Access, Contents, HostKind};
+use corten_provision::{Access, Annotations, Contents, HostKind};
 use corten_redfish::Mode;
 use serde_json::{Map, Value, json};
 
@@ -22,6 +22,8 @@ impl HostKind for BareMetal {
 
     const SECRET_FINALIZER: &'static str = "baremetalhost.metal3.io/secret";
 
+    const ANNOTATIONS: Annotations = crate::wanted::ANNOTATIONS;
+
     fn access(Host { metadata, spec, .. }: &Host) -> Result<Access, Wait> {
         if spec.bmc.address.is_empty() || spec.bmc.credentials_name.is_empty() {
             return Err(Wait::on(
@@ -36,10 +38,11 @@ impl HostKind for BareMetal {
         Ok(Access {
             address,
             credentials: metadata.sibling(&spec.bmc.credentials_name),
+            authority: None,
             skips_verification: spec.bmc.disable_certificate_verification,
             method,
             mode: if spec.boot_mode.as_deref() == Some("legacy") { Mode::Legacy } else { Mode::Uefi },
-            mac: spec.boot_mac(),
+            macs: spec.boot_mac().into_iter().collect(),
         })
     }
 
@@ -74,15 +77,15 @@ impl HostKind for BareMetal {
             ),
             ("user_data", self.bytes(host, named(host, &spec.user_data)?, "userData", waker).await?),
         ];
-        let mut drive = Drive::new("config-2");
+        let mut drive = Drive { label: "config-2".into(), ..Drive::default() };
         for (file, content) in files {
             for (version, content) in
                 ["latest", "2012-08-10"].into_iter().filter_map(|it| Some((it, content.as_ref()?)))
             {
-                drive.add(format!("openstack/{version}/{file}"), content);
+                drive.files = drive.files.with(&format!("openstack/{version}/{file}"), content);
             }
         }
-        Ok(Contents { image: Image { url: image.url.clone(), checksum }, drive })
+        Ok(Contents::Written { image: Image { url: image.url.clone(), checksum: Some(checksum) }, drive })
     }
 
     async fn network(&self, host: &Host, waker: &Waker) -> Result<Option<Value>, Wait> {

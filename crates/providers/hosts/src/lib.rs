@@ -42,33 +42,12 @@ impl Reconciler for Hosts {
     const PAUSES: &'static [&'static str] = &[HOST_PAUSED];
 
     async fn reconcile(&self, pass: &mut HostPass, memory: &mut Memory) -> Result<(), Wait> {
-        self.advance(pass, memory, false).await
+        self.advance(pass, memory).await
     }
 
     async fn clean_up(&self, pass: &mut HostPass, memory: &mut Memory) -> Result<(), Wait> {
-        let host = pass.object.clone();
-        let hold = match &host.spec.consumer_ref {
-            Some(user) if host.has_image() => Some(Wait::on(
-                "WaitingForConsumer",
-                format!(
-                    "{} {} still runs on this host; delete its Machine, and the host goes too",
-                    user.kind, user.name
-                ),
-            )),
-            _ if wanted::delays_deletion(&host.metadata) => Some(Wait::on(
-                "DeletionDelayed",
-                "The annotation that detaches the host says to delay; change or remove it",
-            )),
-            _ => None,
-        };
-        let advanced = self.advance(pass, memory, hold.is_none()).await;
-        match hold {
-            Some(hold) => Err(advanced.err().filter(Wait::is_retried).unwrap_or(hold)),
-            None => {
-                advanced?;
-                self.life.kind.inventories.let_go(pass).await
-            }
-        }
+        self.advance(pass, memory).await?;
+        self.life.kind.inventories.let_go(pass).await
     }
 
     /// A host is paused by its consumer, and only after that has saved what a move needs.
@@ -78,11 +57,11 @@ impl Reconciler for Hosts {
 }
 
 impl Hosts {
-    async fn advance(&self, pass: &mut HostPass, memory: &mut Memory, is_deleting: bool) -> Result<(), Wait> {
+    async fn advance(&self, pass: &mut HostPass, memory: &mut Memory) -> Result<(), Wait> {
         status::take_carried(pass)?;
         self.life.kind.inventories.complete(pass).await?;
-        let wanted = corten_provision::Wanted { is_deleting, ..wanted::of(pass).await? };
-        let found = wanted::found(&pass.object, &pass.status, &wanted);
+        let wanted = wanted::of(&pass.object, &pass.status);
+        let found = wanted::found(&pass.status, &wanted);
         let outcome = self.life.advance(pass, memory, &wanted, found).await?;
         if pass.object.metadata.annotation(HOST_STATUS).is_some() {
             pass.write_status().await?;

@@ -3,7 +3,7 @@
 use corten_agent_protocol::shown;
 use corten_api::{
     core::SecretRef,
-    metal3::{CredentialsStatus, HOST_STATUS, HostImage, HostStatus, QUARANTINED, Span},
+    metal3::{CredentialsStatus, HOST_STATUS, HostImage, HostStatus, Span},
 };
 use corten_controller::Wait;
 use corten_provision::{Outcome, Phase, Wanted};
@@ -30,21 +30,15 @@ pub fn take_carried(pass: &mut HostPass) -> Result<(), Wait> {
 
 /// Returns what the Ready condition is to say.
 pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str) -> Result<(), Wait> {
-    let Outcome { record, power, state, is_quarantined } = outcome;
+    let Outcome { record, power, state, is_detached } = outcome;
     let host = pass.object.clone();
-    let state = state.map_err(|mut wait| {
-        if wait.is_trouble() && wanted.is_deleting {
-            wait.message += ". To retire the host as it is, annotate it baremetalhost.metal3.io/detached";
-        }
-        wait
-    });
     let trouble = state.as_ref().err().filter(|wait| wait.is_trouble());
     let is_unmanaged = state.as_ref().is_err_and(|wait| wait.reason == "NoBMC");
     let (name, error_type) = match record.phase {
         Phase::Registering if is_unmanaged => ("unmanaged", "registration error"),
         Phase::Registering => ("registering", "registration error"),
         Phase::Inspecting => ("inspecting", "inspection error"),
-        Phase::Available if wanted.is_deleting => ("powering off before delete", "power management error"),
+        Phase::Available if host.metadata.is_deleting() => ("powering off before delete", "power management error"),
         Phase::Available => ("available", "power management error"),
         Phase::Provisioning => ("provisioning", "provisioning error"),
         Phase::Provisioned => ("provisioned", "power management error"),
@@ -59,7 +53,7 @@ pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str
     let status = &mut pass.status;
     let failures = i64::from(record.failure.as_ref().map_or(0, |failure| failure.count));
     status.operational_status = match trouble {
-        _ if wanted.detached => "detached",
+        _ if is_detached => "detached",
         Some(_) => "error",
         None if is_unmanaged => "discovered",
         None => "OK",
@@ -99,9 +93,9 @@ pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str
     let reached = power.map_or(detached, |power| power.map(drop));
     pass.condition("Manageable", reached.as_ref().copied());
     for (kind, holds) in [
-        ("AvailableForProvisioning", name == "available" && trouble.is_none() && !wanted.detached),
+        ("AvailableForProvisioning", name == "available" && trouble.is_none() && !is_detached),
         ("Provisioned", matches!(record.phase, Phase::Provisioned | Phase::External)),
-        ("Progressing", matches!(record.phase, Phase::Inspecting | Phase::Provisioning | Phase::Deprovisioning)),
+        ("Progressing", record.phase.is_passing()),
     ] {
         let (reason, message) = if holds {
             (kind.into(), String::new())
@@ -120,13 +114,10 @@ pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str
             &format!("The BMC gives the server's health as {health}; its own log says why"),
         ),
     }
-    note(pass, QUARANTINED, true, "CannotDeprovision", is_quarantined.then(|| {
-        "The server may still be running, so its addresses stay taken. Mend what Ready says, or retire the host: detach it, then delete it".into()
-    }));
     let ignored: Vec<_> = host.spec.unsupported().iter().map(|(field, why)| format!("spec.{field} {why}")).collect();
     note(pass, "FieldsSupported", false, "UnsupportedFields", (!ignored.is_empty()).then(|| ignored.join(". ")));
     let overruled = match record.phase {
-        _ if wanted.online || wanted.detached => None,
+        _ if wanted.online || is_detached => None,
         Phase::Provisioned if wanted.consumer.is_some() => Some("a host that is in use stays on"),
         Phase::External if pass.status.powered_on && state.is_ok() => Some("a server that was found running stays on"),
         _ => None,

@@ -85,7 +85,7 @@ impl Reconciler for Pools {
 impl Pools {
     pub fn new(wiring: &mut Wiring, book: Arc<Book>) -> Self {
         let gauges = Gauges::default();
-        wiring.manager.registry.register("ip_pool_addresses", "A pool's used and free addresses", gauges.clone());
+        wiring.manager.registry().register("ip_pool_addresses", "A pool's used and free addresses", gauges.clone());
         Self { book, gauges }
     }
 

@@ -1,14 +1,14 @@
 //! BareMetalHosts, found by who has them or may have them, and changed only in the ways that a consumer may.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use corten_api::{
     Key, Meta, Resource,
     capi::Cluster,
-    metal3::{HOST_DETACHED, HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
+    metal3::{HOST, HOST_DETACHED, HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
 };
+use corten_contract::claim::Offer;
 use corten_controller::{Cache, Index, Patch, Wait, Waker, Wiring};
-use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 /// On a quarantined host whose machine has been let go.
@@ -16,30 +16,25 @@ pub const LEFT_BEHIND: &str = "corten/left-behind";
 
 pub struct Hosts {
     pub cache: Cache<Host>,
-    pub by_namespace: Index<Host>,
+    pub offer: Offer<Host>,
     /// By the Cluster that keeps them for reuse.
     pub kept_by_cluster: Index<Host>,
-    /// Those that a machine could take, now or once they are cleaned: by their reuse group, or under no name if they
-    /// are for anyone.
-    pub on_offer: Index<Host>,
     by_machine: Index<Host>,
-    /// Being claimed by a pass of this process. It only saves conflicts; the resourceVersion is what decides.
-    pub contested: Mutex<HashSet<Key>>,
 }
 
 impl Hosts {
     pub fn new(wiring: &mut Wiring) -> Self {
         let cache = wiring.optional_cache::<Host>();
         Self {
-            by_namespace: cache.index(|host| vec![host.metadata.sibling("")]),
+            offer: Offer::new(&cache, HOST, |host| {
+                Vec::from_iter(offered_to(host).map(|group| host.metadata.sibling(group)))
+            }),
             kept_by_cluster: cache
                 .index(|host| Vec::from_iter(host.consumer(&Cluster::KIND).map(|name| host.metadata.sibling(name)))),
-            on_offer: cache.index(|host| Vec::from_iter(offered_to(host).map(|group| host.metadata.sibling(group)))),
             by_machine: cache.index(|host| {
                 Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name)))
             }),
             cache,
-            contested: Mutex::default(),
         }
     }
 
@@ -81,7 +76,8 @@ pub fn is_takeable(host: &Host) -> bool {
     host.is_available() && (host.spec.consumer_ref.is_none() || host.consumer(&Cluster::KIND).is_some())
 }
 
-pub fn offered_to(host: &Host) -> Option<&str> {
+/// By its reuse group, or under no name if it is for anyone.
+fn offered_to(host: &Host) -> Option<&str> {
     let on_its_way_back = host.consumer(&Metal3Machine::KIND).is_some() && !host.has_image();
     match reuse_group(&host.metadata) {
         _ if defect(host).is_some() => None,

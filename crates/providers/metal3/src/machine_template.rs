@@ -18,7 +18,7 @@ impl Reconciler for MachineTemplates {
     const REST: Duration = Duration::from_secs(5);
 
     async fn reconcile(&self, pass: &mut Pass<Self::Spec>, (): &mut ()) -> Result<(), Wait> {
-        let hosts = self.0.by_namespace.get(&pass.object.metadata.sibling(""), &pass.waker);
+        let hosts = self.0.offer.by_namespace.get(&pass.object.metadata.sibling(""), &pass.waker);
         let selector = &pass.object.spec.template.spec.host_selector;
         let matching = hosts.iter().filter(|host| selector.matches(&host.metadata)).map(|host| &host.status.hardware);
         let inspected: Vec<_> = matching.filter(|hardware| hardware.cpu.count > 0).collect();

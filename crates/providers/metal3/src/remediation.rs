@@ -113,10 +113,11 @@ impl Reconciler for Remediations {
         // The Machine may be gone while its host is still held off.
         let ours = format!("{HOLD_OFF}{}", pass.object.metadata.uid);
         let held = |host: &&Arc<Host>| host.metadata.annotation(&ours).is_some();
-        let hosts: Vec<_> = self
-            .hosts
-            .by_namespace
-            .scan(&pass.object.metadata.sibling(""), &Waker::nobody(), |all| all.filter(held).cloned().collect());
+        let hosts: Vec<_> =
+            self.hosts
+                .offer
+                .by_namespace
+                .scan(&pass.object.metadata.sibling(""), &Waker::nobody(), |all| all.filter(held).cloned().collect());
         let patient = self.patient(pass).ok();
         for host in hosts.iter().chain(patient.iter().map(|patient| &patient.host).filter(|_| hosts.is_empty())) {
             self.hold_off(host, None).await?;

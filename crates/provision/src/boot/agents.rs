@@ -4,31 +4,67 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json, Router,
-    extract::{DefaultBodyLimit, State as With},
+    extract::{DefaultBodyLimit, Path, State as With},
     http::{HeaderMap, StatusCode, header::AUTHORIZATION},
     response::{IntoResponse, Response},
-    routing::post,
+    routing::{get, post},
 };
-use corten_agent_protocol::{Installation, Order, REPORT_PATH, Report, State, Surprise, Task};
-use corten_controller::{Signal, Wait};
+use corten_agent_protocol::{Installation, Order, REPORT_PATH, Report, State, Surprise, Task, shown};
+use corten_controller::{Signal, Wait, Waker};
 use tokio::time::{Instant, timeout_at};
 
-use super::{BootServer, Purpose, directory::Booting};
-use crate::record::{Heard, Install, Job, now, short_digest};
+use url::Url;
+
+use super::{
+    BootServer, Purpose,
+    directory::Booting,
+    media::{BINARY, send},
+    ranges::respond,
+    route,
+};
+use crate::{
+    Contents,
+    record::{BOOT_ID, Heard, Install, Job, now, short_digest},
+};
 
 /// How long the report of an agent with nothing to do is held, in case an order comes.
 const HOLD: Duration = Duration::from_secs(25);
 /// It must fit in an annotation, beside others.
 const LONGEST_REPORT: usize = 160 << 10;
+/// In the boot image: qemu-img with its libraries.
+const TOOLS: &str = "tools";
 const LONGEST_MESSAGE: usize = 1000;
 
-pub fn router(server: Arc<BootServer>) -> Router {
-    Router::new().route(REPORT_PATH, post(take)).layer(DefaultBodyLimit::max(LONGEST_REPORT)).with_state(server)
+pub fn router() -> Router<Arc<BootServer>> {
+    let router = Router::new().route(REPORT_PATH, post(take)).layer(DefaultBodyLimit::max(LONGEST_REPORT));
+    router.route("/f/{secret}/{*path}", get(local_file)).route(&format!("/{TOOLS}"), get(tools))
+}
+
+async fn tools(With(server): With<Arc<BootServer>>, headers: HeaderMap) -> Response {
+    let archive = server.image.as_ref().ok().and_then(|image| image.file(TOOLS));
+    archive.map_or(StatusCode::NOT_FOUND.into_response(), |archive| respond(vec![archive], BINARY, &headers))
+}
+
+/// The `file://` image of a boot, or a file beside it, as an OVF descriptor's disk is.
+async fn local_file(
+    With(server): With<Arc<BootServer>>,
+    Path((secret, path)): Path<(String, String)>,
+    headers: HeaderMap,
+) -> Response {
+    let open = async {
+        let booting = server.find(&secret, Purpose::File, &Waker::nobody()).await?;
+        let Contents::Written { image, .. } = booting.host.contents().await.ok()? else { return None };
+        let mut url = Url::parse(&image.url).ok()?;
+        url.path_segments_mut().ok()?.pop().push(&path);
+        server.sources.local(url.as_str()).filter(|_| !path.contains('/'))?.ok()
+    };
+    send(open.await, &headers)
 }
 
 async fn take(With(server): With<Arc<BootServer>>, headers: HeaderMap, Json(mut report): Json<Report>) -> Response {
     let token = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     if let State::Working(text) | State::Failed(text) | State::Surprised(Surprise::Missing(text)) = &mut report.state {
+        *text = without_file_secret(text);
         text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
     }
     let (signal, is_working) = (Arc::new(Signal::default()), matches!(report.state, State::Working(_)));
@@ -50,6 +86,17 @@ async fn take(With(server): With<Arc<BootServer>>, headers: HeaderMap, Json(mut 
         }
     }
     StatusCode::NO_CONTENT.into_response()
+}
+
+/// The agent names the URL of its image, which for a `file://` image is one of ours, with a secret in it.
+fn without_file_secret(text: &str) -> String {
+    let word = |word: &str| match word.split_once("/f/").and_then(|(_, rest)| rest.split_once('/')) {
+        Some((secret, name)) if secret.len() > BOOT_ID && secret.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            name.to_owned()
+        }
+        _ => word.to_owned(),
+    };
+    text.split(' ').map(word).collect::<Vec<_>>().join(" ")
 }
 
 enum Answer {
@@ -81,16 +128,26 @@ impl BootServer {
             return Ok(Answer::LookAgain);
         }
         let task = match booting.boot.job {
-            Job::Rest => Task::Rest,
+            Job::Rest | Job::Installer => Task::Rest,
+            Job::Survey => Task::Survey,
             Job::Inspect => Task::Inspect,
             Job::Wipe(target) => Task::Wipe(target),
             Job::Install { target, .. } => {
-                let contents = booting.host.contents().await?;
-                let install = booting.record.install.filter(|it| it.of == Install::digest(&contents.image.url));
+                let Contents::Written { mut image, drive } = booting.host.contents().await? else {
+                    return Ok(Answer::Nothing);
+                };
+                let install = booting.record.install.filter(|it| it.of == Install::digest(&image.url));
                 // The leader has yet to see that the host has another image.
                 let Some(Install { id, .. }) = install else { return Ok(Answer::Nothing) };
-                let installation =
-                    Installation { id, image: contents.image, drive: contents.drive, route: self.route() };
+                if self.sources.local(&image.url).is_some() {
+                    let (secret, name) = (self.secret(&booting.boot.id, Purpose::File).await, shown(&image.url));
+                    image.url =
+                        format!("{}/f/{secret}/{}", self.secure_url(), name.rsplit('/').next().unwrap_or_default());
+                }
+                let mut route = route(&self.settings);
+                route.authorities += &self.authority().await.certificate;
+                route.tools = Some(format!("{}/{TOOLS}", self.secure_url()));
+                let installation = Installation { id, image, drive, route };
                 Task::Install(target, Box::new(installation))
             }
         };

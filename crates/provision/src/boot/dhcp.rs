@@ -22,6 +22,8 @@ const SERVER_PORT: u16 = 67;
 const CLIENT_PORT: u16 = 68;
 /// Where a client asks again, once it has an address.
 const PROXY_PORT: u16 = 4011;
+/// BOOTP's. Strict relays drop anything shorter.
+const SMALLEST_PACKET: usize = 300;
 /// PXE's option to take the file as it is named, with no menu.
 const NO_DISCOVERY: [u8; 4] = [6, 1, 8, 255];
 
@@ -31,6 +33,7 @@ pub async fn serve(server: Arc<BootServer>) -> Result<impl Future> {
     };
     let listen = async |port| {
         let socket = bind(Ipv4Addr::UNSPECIFIED, port)
+            .and_then(UdpSocket::from_std)
             .with_context(|| format!("cannot listen on UDP port {port} for --proxy-dhcp"))?;
         anyhow::Ok(answer_on(socket, port, own, server.clone()))
     };
@@ -42,11 +45,19 @@ async fn answer_on(socket: UdpSocket, port: u16, own: Ipv4Addr, server: Arc<Boot
     loop {
         let Ok((length, from)) = socket.recv_from(&mut packet).await else { continue };
         let Ok(request) = Message::from_bytes(&packet[..length]) else { continue };
-        let Some(answer) = answer(&server, &request, port, own).await.and_then(|it| it.to_vec().ok()) else { continue };
-        let sent = match (port, request.giaddr()) {
-            (PROXY_PORT, _) => socket.send_to(&answer, from).await,
-            (_, Ipv4Addr::UNSPECIFIED) => broadcast(&answer, own).await,
-            (_, relay) => socket.send_to(&answer, (relay, SERVER_PORT)).await,
+        let Some(mut answer) = answer(&server, &request, port, own).await.and_then(|it| it.to_vec().ok()) else {
+            continue;
+        };
+        answer.resize(answer.len().max(SMALLEST_PACKET), 0);
+        let to = match (port, request.giaddr()) {
+            (PROXY_PORT, _) => from,
+            (_, Ipv4Addr::UNSPECIFIED) => (Ipv4Addr::BROADCAST, CLIENT_PORT).into(),
+            (_, relay) => (relay, SERVER_PORT).into(),
+        };
+        // From our own address, which a client checks, and which picks the NIC that a broadcast leaves by.
+        let sent = match bind(own, port) {
+            Ok(socket) => socket.send_to(&answer, to),
+            Err(_) => socket.send_to(&answer, to).await,
         };
         if let Err(error) = sent {
             tracing::warn!("cannot answer a network boot: {error}");
@@ -54,17 +65,12 @@ async fn answer_on(socket: UdpSocket, port: u16, own: Ipv4Addr, server: Arc<Boot
     }
 }
 
-/// From our own address, which picks the NIC that it leaves by.
-async fn broadcast(answer: &[u8], own: Ipv4Addr) -> io::Result<usize> {
-    bind(own, SERVER_PORT)?.send_to(answer, (Ipv4Addr::BROADCAST, CLIENT_PORT)).await
-}
-
-fn bind(address: Ipv4Addr, port: u16) -> io::Result<UdpSocket> {
+fn bind(address: Ipv4Addr, port: u16) -> io::Result<std::net::UdpSocket> {
     let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
     socket.set_broadcast(true)?;
     socket.set_reuse_address(true)?;
     socket.bind(&SocketAddr::from((address, port)).into())?;
-    UdpSocket::from_std(socket.into())
+    Ok(socket.into())
 }
 
 async fn answer(server: &BootServer, request: &Message, port: u16, own: Ipv4Addr) -> Option<Message> {

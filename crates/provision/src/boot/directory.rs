@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Contents, HostKind, Method, Record,
-    record::{Boot, HEARD, Heard},
+    record::{Boot, HEARD, Heard, Job},
 };
 
 pub struct Booting {
@@ -46,8 +46,9 @@ impl<K: HostKind> Shelf<K> {
     pub fn new(kind: Arc<K>, hosts: Cache<Object<K::Spec>>) -> Self {
         let booting = hosts.index(|host| {
             let Some(boot) = Record::own(&host.metadata).and_then(|record| record.boot) else { return Vec::new() };
-            let mac = K::access(host).ok().filter(|it| it.method != Method::VirtualMedia).and_then(|it| it.mac);
-            mac.into_iter().chain([boot.id]).map(|name| Key::new("", &name)).collect()
+            let access =
+                K::access(host).ok().filter(|it| it.method != Method::VirtualMedia && boot.job != Job::Installer);
+            access.into_iter().flat_map(|it| it.macs).chain([boot.id]).map(|name| Key::new("", &name)).collect()
         });
         Self { kind, hosts, booting }
     }

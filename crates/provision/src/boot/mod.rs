@@ -2,28 +2,36 @@
 //! CA that the replicas share, so a request may go to any of them, before or after a restart.
 
 mod agents;
+mod cpio;
 mod dhcp;
 mod directory;
+mod installer;
 mod iso9660;
 mod media;
+mod piece;
 mod ranges;
+mod sources;
 mod tftp;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use corten_agent_protocol::Route;
 use corten_api::{Key, Object};
 use corten_controller::{Authority, Cache, Manager, Wait, Waker, bind};
 use directory::{Booting, Directory, Shelf};
+use installer::Views;
+pub use installer::{Media, Setup};
 use media::BootImage;
 use parking_lot::RwLock;
+use sources::Sources;
 
 use crate::{
-    HostKind, Settings,
+    Contents, HostKind, Settings,
     decide::{Start, Step},
-    record::BOOT_ID,
+    record::{BOOT_ID, Boot, Job},
+    settings::Deadlines,
 };
 
 pub struct BootServer {
@@ -31,6 +39,8 @@ pub struct BootServer {
     /// Or why no server can be booted.
     image: Result<BootImage, Wait>,
     authority: Authority,
+    pub sources: Sources,
+    views: Views,
     kinds: RwLock<Vec<Arc<dyn Directory>>>,
 }
 
@@ -40,16 +50,20 @@ enum Purpose {
     /// Short, since BMCs refuse long URLs.
     Medium,
     Token,
+    Installer,
+    Script,
+    File,
 }
 
 impl BootServer {
     pub async fn start(manager: &mut Manager, settings: &Settings) -> Result<Arc<Self>> {
         let path = settings.boot_image.display();
         let image = match &settings.boot_address {
-            Some(_) => {
-                Ok(BootImage::open(&settings.boot_image)
-                    .with_context(|| format!("cannot use {path} as --boot-image"))?)
-            }
+            Some(_) => BootImage::open(&settings.boot_image).map_err(|error| {
+                let message = format!("The manager cannot use {path} as its boot image: {error:#}. Put one there, or give --boot-image, and restart it");
+                tracing::error!("{message}");
+                Wait::fault("BootServerNotConfigured", message)
+            }),
             None => Err(Wait::fault(
                 "BootServerNotConfigured",
                 "The manager cannot boot servers yet; give it --boot-address, the address at which BMCs and servers reach it",
@@ -59,6 +73,8 @@ impl BootServer {
             settings: settings.clone(),
             image,
             authority: manager.authority(),
+            sources: Sources::new(&route(settings), settings.file_folder.clone())?,
+            views: Views::default(),
             kinds: RwLock::default(),
         });
         let Some(host) = &settings.boot_address else { return Ok(server) };
@@ -68,9 +84,16 @@ impl BootServer {
 
         let plain = bind((settings.boot_listen, settings.boot_http_port).into(), "--boot-http-port").await?;
         let plain = axum::serve::ListenerExt::tap_io(plain, |stream| drop(stream.set_nodelay(true)));
-        manager.serve(axum::serve(plain, media::router(server.clone())).into_future());
+        let installers = settings.installer_media_over_http.then(installer::media_router).unwrap_or_default();
+        let open = media::router().merge(installer::script_router()).merge(installers);
+        manager.serve(axum::serve(plain, open.with_state(server.clone())).into_future());
         let secure = bind((settings.boot_listen, settings.boot_https_port).into(), "--boot-https-port").await?;
-        manager.serve_tls(secure, Some(host.to_string().trim_matches(['[', ']'])), agents::router(server.clone()))?;
+        manager.serve_tls(
+            secure,
+            Some(host.to_string().trim_matches(['[', ']'])),
+            agents::router().merge(installer::media_router()).with_state(server.clone()),
+        )?;
+        manager.serve(server.clone().tidy());
         if let Some(port) = settings.tftp_port {
             manager.serve(tftp::serve(server.clone(), port).await?);
         }
@@ -78,6 +101,27 @@ impl BootServer {
             manager.serve(dhcp::serve(server.clone()).await?);
         }
         Ok(server)
+    }
+
+    async fn tidy(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            self.views.forget_idle();
+            self.sources.forget_old();
+        }
+    }
+
+    /// Finds what is wrong with them as far as that needs no boot.
+    pub async fn try_contents(&self, contents: Contents) -> Result<(), Wait> {
+        match contents {
+            Contents::Installer { url, setup } => self.try_installer(&url, setup).await,
+            Contents::Written { image, .. } => {
+                let opened = self.sources.local(&image.url).transpose();
+                opened
+                    .map(drop)
+                    .map_err(|error| Wait::fault("ImageUnavailable", format!("Cannot open the image: {error:#}")))
+            }
+        }
     }
 
     pub fn add_kind<K: HostKind>(&self, kind: Arc<K>, hosts: Cache<Object<K::Spec>>) {
@@ -99,6 +143,10 @@ impl BootServer {
         self.url("http", self.settings.boot_http_port)
     }
 
+    fn secure_url(&self) -> String {
+        self.url("https", self.settings.boot_https_port)
+    }
+
     /// The URL that the boot's files are named from.
     async fn boot_url(&self, id: &str) -> String {
         format!("{}/b/{}", self.plain_url(), self.secret(id, Purpose::Medium).await)
@@ -112,6 +160,7 @@ impl BootServer {
     pub fn redact(&self, mut wait: Wait, step: &Step) -> Wait {
         let secret = match (step, &*self.authority.borrow()) {
             (Step::On(Start::Agent(id)), Some(authority)) => derive(&authority.key, id, Purpose::Medium),
+            (Step::On(Start::Installer(id)), Some(authority)) => derive(&authority.key, id, Purpose::Installer),
             (Step::On(Start::Medium(url)), _) => url.split_once('?').map_or("", |(_, query)| query).into(),
             _ => String::new(),
         };
@@ -153,23 +202,27 @@ impl BootServer {
         for kind in kinds {
             found.extend(kind.find(Key::new("", name), waker.clone()).await);
         }
-        let timeout = self.settings.deadlines.boot_timeout;
-        found.retain(|it| it.heard.is_some() || jiff::Timestamp::now() < it.boot.since + timeout);
+        let Deadlines { boot_timeout, install_timeout, .. } = self.settings.deadlines;
+        let end = |boot: &Boot| boot.since + if boot.job == Job::Installer { install_timeout } else { boot_timeout };
+        found.retain(|it| it.heard.is_some() || jiff::Timestamp::now() < end(&it.boot));
         // Two hosts that name one MAC address cannot be told apart.
         found.pop().filter(|_| found.is_empty())
     }
+}
 
-    fn route(&self) -> Route {
-        let Settings { image_ca, image_proxy, image_no_proxy, boot_address, .. } = self.settings.clone();
-        let no_proxy = image_no_proxy.into_iter().chain(boot_address.map(|host| host.to_string())).collect();
-        Route { authorities: image_ca.unwrap_or_default(), proxy: image_proxy.map(Into::into), no_proxy }
-    }
+fn route(settings: &Settings) -> Route {
+    let Settings { image_ca, image_proxy, image_no_proxy, boot_address, .. } = settings.clone();
+    let no_proxy = image_no_proxy.into_iter().chain(boot_address.map(|host| host.to_string())).collect();
+    Route { authorities: image_ca.unwrap_or_default(), proxy: image_proxy.map(Into::into), no_proxy, tools: None }
 }
 
 fn derive(key: &str, id: &str, purpose: Purpose) -> String {
     let (word, digits) = match purpose {
         Purpose::Medium => ("medium", 24),
+        Purpose::Installer => ("installer", 24),
         Purpose::Token => ("token", 32),
+        Purpose::Script => ("script", 24),
+        Purpose::File => ("file", 32),
     };
     format!("{id}{}", &corten_pki::digest(&[key, word, id])[..digits])
 }

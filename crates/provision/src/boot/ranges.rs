@@ -1,44 +1,13 @@
 //! Serves a file that is pieced together, with HEAD and Range, as BMCs need.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt, sync::Arc};
-
 use axum::{
-    body::{Body, Bytes},
+    body::Body,
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use futures::{StreamExt, stream};
 
-const CHUNK: u64 = 128 << 10;
-
-#[derive(Clone)]
-pub enum Piece {
-    File(Arc<File>, Range<u64>),
-    Bytes(Bytes),
-}
-
-impl Piece {
-    pub fn length(&self) -> u64 {
-        match self {
-            Self::File(_, range) => range.end - range.start,
-            Self::Bytes(bytes) => bytes.len() as u64,
-        }
-    }
-
-    /// `range` counts from the piece's start.
-    pub async fn read(self, range: Range<u64>) -> io::Result<Bytes> {
-        match self {
-            Self::Bytes(bytes) => Ok(bytes.slice(range.start as usize..range.end as usize)),
-            Self::File(file, within) => {
-                let read = move || {
-                    let mut bytes = vec![0; (range.end - range.start) as usize];
-                    file.read_exact_at(&mut bytes, within.start + range.start).map(|()| bytes.into())
-                };
-                tokio::task::spawn_blocking(read).await?
-            }
-        }
-    }
-}
+use super::piece::Piece;
 
 pub fn respond(pieces: Vec<Piece>, content_type: &'static str, request: &HeaderMap) -> Response {
     let length: u64 = pieces.iter().map(Piece::length).sum();
@@ -60,9 +29,9 @@ pub fn respond(pieces: Vec<Piece>, content_type: &'static str, request: &HeaderM
 
     let mut start = 0;
     let chunks = pieces.into_iter().flat_map(move |piece| {
-        let (from, to) = (range.start.saturating_sub(start), range.end.saturating_sub(start).min(piece.length()));
+        let part = piece.part(range.start.saturating_sub(start)..range.end.saturating_sub(start));
         start += piece.length();
-        (from..to).step_by(CHUNK as usize).map(move |at| piece.clone().read(at..to.min(at + CHUNK)))
+        part.chunks().map(Piece::read)
     });
     let mut response = (status, Body::from_stream(stream::iter(chunks).buffered(2))).into_response();
     response.headers_mut().extend(headers.into_iter().filter_map(|(name, value)| Some((name, value.parse().ok()?))));

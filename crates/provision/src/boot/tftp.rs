@@ -1,6 +1,11 @@
 //! Hands out iPXE, and nothing else. Every packet leaves from the one port, so it works behind a Service.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use tokio::{
@@ -9,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{BootServer, ranges::Piece};
+use super::{BootServer, piece::Piece};
 
 pub const FOR_UEFI: &str = "ipxe.efi";
 pub const FOR_BIOS: &str = "undionly.kpxe";
@@ -25,8 +30,13 @@ const MOST_TRANSFERS: usize = 1024;
 const TRIES: u32 = 5;
 
 pub async fn serve(server: Arc<BootServer>, port: u16) -> Result<impl Future<Output = ()>> {
-    // PXE is for IPv4.
-    let ip = Some(server.settings.boot_listen).filter(|ip| !ip.is_unspecified()).unwrap_or([0; 4].into());
+    // Answers must come from the address that was asked, if that is one of this machine's. PXE is for IPv4.
+    let asked = server.settings.boot_address.as_ref().and_then(|host| host.to_string().parse::<IpAddr>().ok());
+    let is_own = |ip: &IpAddr| std::net::UdpSocket::bind((*ip, 0)).is_ok();
+    let ip = Some(server.settings.boot_listen)
+        .filter(|ip| !ip.is_unspecified())
+        .or(asked.filter(is_own))
+        .unwrap_or([0; 4].into());
     let socket =
         UdpSocket::bind((ip, port)).await.with_context(|| format!("cannot listen on {ip}:{port} for --tftp-port"))?;
     let (socket, mut transfers) = (Arc::new(socket), HashMap::<SocketAddr, Sender<u16>>::new());
@@ -92,7 +102,7 @@ impl Transfer {
         }
         // The last block is a short one, if need be an empty one.
         for (at, number) in (0..=file.length()).step_by(block as usize).zip(1u16..) {
-            let bytes = file.clone().read(at..file.length().min(at + block)).await.ok()?;
+            let bytes = file.part(at..at + block).read().await.ok()?;
             self.send(&[&[0, DATA], &number.to_be_bytes(), &bytes[..]].concat(), number).await?;
         }
         Some(())

@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use super::{Decision, Go, Start, fault, need, wait};
 use crate::{
     Phase, Request, Stop,
-    record::{BOOT_ID, Boot, Failure, Heard, Job},
+    record::{Boot, Failure, Heard, Job},
 };
 
 /// Of one payload.
@@ -52,7 +52,9 @@ impl Decision<'_> {
         let heard = self.heard().cloned();
         let state = heard.as_ref().filter(|heard| heard.order == boot.order).map(|heard| heard.state.clone());
         let doing = match state {
-            Some(state @ (State::Done | State::Inspected(_) | State::Surprised(_))) => return Continue(state),
+            Some(state @ (State::Done | State::Inspected(_) | State::Surveyed(_) | State::Surprised(_))) => {
+                return Continue(state);
+            }
             Some(State::Failed(why)) => {
                 self.rest();
                 return self.fail(format!("The agent failed: {why}"));
@@ -88,14 +90,7 @@ impl Decision<'_> {
                 need(&self.facts.bootable)?;
                 self.stop(Stop::Hard)?;
                 self.record.left_on = true;
-                Boot {
-                    id: self.facts.new_id[..BOOT_ID].into(),
-                    since: now,
-                    seen_on: false,
-                    order: 1,
-                    ordered: now,
-                    job,
-                }
+                Boot::new(&self.facts.new_id, now, job)
             }
         };
         Continue(self.record.boot.insert(boot).clone())
@@ -103,6 +98,7 @@ impl Decision<'_> {
 
     /// Withdraws the order, if there is one.
     pub(super) fn rest(&mut self) {
+        self.record.boot.take_if(|boot| boot.job == Job::Installer);
         if let Some(boot) = self.record.boot.as_mut().filter(|boot| boot.job != Job::Rest) {
             (boot.order, boot.ordered, boot.job) = (boot.order + 1, self.facts.now, Job::Rest);
         }
@@ -163,6 +159,6 @@ impl Decision<'_> {
     }
 }
 
-fn span(duration: std::time::Duration) -> String {
+pub fn span(duration: std::time::Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }

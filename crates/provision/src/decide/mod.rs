@@ -3,6 +3,7 @@
 //! Each function either breaks off with the next thing to do or await, or continues because its goal holds.
 
 mod agent;
+mod installer;
 mod phases;
 
 use std::{
@@ -19,11 +20,13 @@ use crate::{
     CONSENT, Phase, Record, Request, Stop, Wanted,
     record::{Heard, short_digest},
     settings::Deadlines,
+    wanted::Asked,
 };
 
 #[derive(Clone)]
 pub struct Facts<'a> {
     pub wanted: &'a Wanted,
+    pub asked: &'a Asked,
     /// Of the right server, which is this object's alone.
     pub power: Result<Power, Wait>,
     pub heard: Option<Heard>,
@@ -73,6 +76,8 @@ pub enum Step {
 pub enum Start {
     /// The boot with this ID.
     Agent(String),
+    /// Likewise.
+    Installer(String),
     Disk,
     Medium(String),
     AsItIs,
@@ -124,6 +129,13 @@ fn fault<T>(reason: &'static str, message: impl std::fmt::Display) -> Go<T> {
     Break(Next::Wait(Wait::fault(reason, message)))
 }
 
+fn unexpected<T>() -> Go<T> {
+    fault(
+        "AgentMismatch",
+        "The agent's answer does not fit its order; give the manager the boot image of its own release",
+    )
+}
+
 fn need<T: Clone>(fact: &Result<T, Wait>) -> Go<T> {
     fact.clone().map_or_else(|wait| Break(Next::Wait(wait)), Continue)
 }
@@ -154,7 +166,7 @@ impl Decision<'_> {
     }
 
     fn request<T>(&self, pick: impl Fn(Request) -> Option<T>) -> Option<(T, &'static str)> {
-        let mut open = self.wanted.requests.iter().filter(|(_, annotation)| !self.spent.contains(annotation));
+        let mut open = self.facts.asked.requests.iter().filter(|(_, annotation)| !self.spent.contains(annotation));
         open.find_map(|(request, annotation)| Some((pick(*request)?, *annotation)))
     }
 
@@ -171,6 +183,17 @@ impl Decision<'_> {
             return Continue(());
         }
         fault("ConsentNeeded", format!("{question}, annotate the host {CONSENT}=yes. {otherwise}"))
+    }
+
+    fn may_lose(&mut self, strangers: Vec<String>) -> Go {
+        if !strangers.is_empty() {
+            let all = strangers.join(" and ");
+            let question =
+                format!("The server holds installation {all}, of which this host has no record. If that may be erased");
+            self.consent(&question, "Otherwise detach the host, and boot the server from its disk")?;
+        }
+        self.record.on_disk.extend(strangers);
+        Continue(())
     }
 
     /// Continues if the server is off, or runs what is ours to stop.

@@ -6,10 +6,10 @@ use corten_agent_protocol::{DiskId, State, Surprise, Target};
 
 use corten_redfish::Power;
 
-use super::{Decision, Go, Next, Start, fault, need};
+use super::{Decision, Go, Next, Start, fault, need, unexpected};
 use crate::{
-    Cleaning, Inspection, Payload, Phase, Record, Request, Stop,
-    record::{Chosen, Install, Job},
+    Cleaning, Form, Inspection, Payload, Phase, Record, Request, Stop,
+    record::{Boot, Chosen, Install, Job},
 };
 
 /// More than a server has disks for systems.
@@ -30,7 +30,7 @@ impl Decision<'_> {
     }
 
     fn register(&mut self) -> Go {
-        if self.wanted.is_deleting {
+        if self.facts.asked.is_deleting {
             return SETTLED;
         }
         need(&self.power)?;
@@ -43,7 +43,7 @@ impl Decision<'_> {
 
     fn inspect(&mut self) -> Go {
         self.inventory = match self.wanted.inspection {
-            _ if self.wanted.is_deleting || self.wanted.external => None,
+            _ if self.facts.asked.is_deleting || self.wanted.external => None,
             Inspection::None => None,
             Inspection::Bmc => Some(self.facts.inventory.clone().map_or(Break(Next::ReadInventory), Continue)?),
             Inspection::Agent => match self.perform(Job::Inspect)? {
@@ -57,12 +57,12 @@ impl Decision<'_> {
     }
 
     fn stand_by(&mut self) -> Go {
-        let (wanted, is_leaving) = (self.wanted, self.wanted.is_deleting || self.wanted.external);
+        let (wanted, is_leaving) = (self.wanted, self.facts.asked.is_deleting || self.wanted.external);
         if is_leaving && (self.record.left_on || self.record.boot.is_some()) {
             self.dismiss()?;
         }
         if is_leaving {
-            return if self.wanted.is_deleting { SETTLED } else { self.enter(Phase::External) };
+            return if self.facts.asked.is_deleting { SETTLED } else { self.enter(Phase::External) };
         }
         if self.request(|it| (it == Request::Inspect).then_some(())).is_some() {
             return self.enter(Phase::Inspecting);
@@ -70,7 +70,8 @@ impl Decision<'_> {
         if let Some(payload) = wanted.payload.as_ref().filter(|_| wanted.online) {
             let (id, of) = (self.facts.new_id.clone(), Install::digest(&payload.url));
             let consumer = wanted.consumer.clone();
-            self.record.install = Some(Install { id, of, is_live: payload.is_live, consumer, is_ready: false });
+            self.record.install =
+                Some(Install { id, since: self.facts.now, of, form: payload.form, consumer, is_ready: false });
             return self.enter(Phase::Provisioning);
         }
         if wanted.online {
@@ -85,7 +86,7 @@ impl Decision<'_> {
 
     /// Continues with the installation and its payload, or with `None` if they are no longer wanted.
     fn still_wanted(&mut self) -> Go<Option<(Install, Payload)>> {
-        let (wanted, is_deleting) = (self.wanted, self.wanted.is_deleting);
+        let (wanted, is_deleting) = (self.wanted, self.facts.asked.is_deleting);
         let install = self.record.install.get_or_insert_default();
         let payload = wanted.payload.clone().filter(|it| Install::digest(&it.url) == install.of && !is_deleting);
         if let Some(payload) = payload {
@@ -110,15 +111,22 @@ impl Decision<'_> {
     fn provision(&mut self) -> Go {
         let Some((install, payload)) = self.still_wanted()? else { return Continue(()) };
         if !install.is_ready {
-            if !install.is_live && !self.write(&install, &payload)? {
-                return Continue(());
+            match install.form {
+                Form::Written if !self.write(&install, &payload)? => return Continue(()),
+                Form::Installer => self.prepare_for_installer()?,
+                Form::Written | Form::Live => {}
             }
             self.stop(Stop::Hard)?;
-            let record = &mut self.record;
-            (record.boot, record.left_on, record.used) = (None, true, true);
+            let (record, is_installer) = (&mut self.record, install.form == Form::Installer);
+            record.boot = is_installer.then(|| Boot::new(&self.facts.new_id, self.facts.now, Job::Installer));
+            (record.left_on, record.used, record.dirty) = (true, true, record.dirty || is_installer);
             record.install = Some(Install { is_ready: true, ..install.clone() });
         }
-        self.switch_on(if install.is_live { Start::Medium(payload.url) } else { Start::Disk })?;
+        match install.form {
+            Form::Written => self.switch_on(Start::Disk)?,
+            Form::Live => self.switch_on(Start::Medium(payload.url))?,
+            Form::Installer => self.await_installer()?,
+        }
         // It has only just started.
         self.take(|request| matches!(request, Request::Reboot { .. }));
         self.enter(Phase::Provisioned)
@@ -143,16 +151,10 @@ impl Decision<'_> {
         loop {
             let (may_lose, is_guess) = (self.record.on_disk.clone(), self.record.is_adopted);
             let wipe_others = cleans && self.wanted.cleaning == Cleaning::AllDisks;
-            match self.perform(job(Target { disk: disk.clone(), may_lose, is_guess, wipe_others }))? {
+            let erase = self.wanted.cleaning == Cleaning::WholeSystemDisk;
+            match self.perform(job(Target { disk: disk.clone(), may_lose, is_guess, wipe_others, erase }))? {
                 State::Done => return Continue(true),
-                State::Surprised(Surprise::Occupied(installations)) => {
-                    let all = installations.join(" and ");
-                    let question = format!(
-                        "The server holds installation {all}, of which this host has no record. If that may be erased"
-                    );
-                    self.consent(&question, "Otherwise detach the host, and boot the server from its disk")?;
-                    self.record.on_disk.extend(installations);
-                }
+                State::Surprised(Surprise::Occupied(installations)) => self.may_lose(installations)?,
                 State::Surprised(Surprise::Unconfigured(disk)) => {
                     let question = format!(
                         "The hints lead to {disk}, which has no config drive and so may hold data. If it may be wiped"
@@ -203,11 +205,11 @@ impl Decision<'_> {
         let Some((install, payload)) = self.still_wanted()? else { return Continue(()) };
         // A manifest from Git says `online: false`, and must not stop a node.
         let online = self.wanted.online || install.consumer.is_some();
-        self.keep_power(online, if install.is_live { Start::Medium(payload.url) } else { Start::AsItIs })
+        self.keep_power(online, if install.form == Form::Live { Start::Medium(payload.url) } else { Start::AsItIs })
     }
 
     fn leave_as_it_is(&mut self) -> Go {
-        if self.wanted.is_deleting {
+        if self.facts.asked.is_deleting {
             return SETTLED;
         }
         if self.wanted.external {
@@ -218,15 +220,14 @@ impl Decision<'_> {
         }
         let payload = self.wanted.payload.as_ref();
         let id = self.record.install.as_ref().map_or(&self.facts.new_id, |install| &install.id);
-        let Record { install, on_disk, dirty, used, is_adopted, .. } =
-            Record::found_running(id, payload.map(|it| it.url.as_str()), payload.is_some_and(|it| it.is_live), None);
+        let Record { install, on_disk, dirty, used, is_adopted, .. } = Record::found_running(id, payload, None);
         self.record = Record { install, on_disk, dirty, used, is_adopted, ..self.record.clone() };
         self.enter(Phase::Provisioned)
     }
 
     fn keep_power(&mut self, online: bool, start: Start) -> Go {
         let reboot = self.request(|request| if let Request::Reboot { stop, .. } = request { Some(stop) } else { None });
-        let stays_off = self.wanted.held_off.or((!online).then_some(Stop::Soft));
+        let stays_off = self.facts.asked.held_off.or((!online).then_some(Stop::Soft));
         if let Some(stop) = stays_off.max(reboot.map(|(stop, _)| stop)) {
             self.switch_off(stop)?;
             self.spent.extend(reboot.map(|(_, annotation)| annotation));
@@ -241,12 +242,16 @@ impl Decision<'_> {
         if let Some(install) = self.record.install.clone().filter(|install| install.is_ready) {
             // Its other disks may hold data that outlives it.
             self.stop(Stop::Soft)?;
-            if install.is_live {
+            if install.form != Form::Written {
                 self.eject()?;
             }
         }
         self.record.install = None;
-        if self.record.dirty && self.wanted.cleaning != Cleaning::Nothing {
+        let cleans = self.record.dirty && self.wanted.cleaning != Cleaning::Nothing;
+        if let Some(before) = self.record.before.clone().filter(|_| cleans) {
+            self.find_installed_disk(&before)?;
+        }
+        if cleans && self.record.dirty {
             let recorded = self.record.disk.clone().filter(|_| !self.record.is_adopted);
             let disk = recorded.map_or_else(|| self.choose_disk(), |chosen| Continue(chosen.id))?;
             if !self.work_on(&disk, true, Job::Wipe)? {
@@ -254,15 +259,8 @@ impl Decision<'_> {
             }
             self.record.on_disk.clear();
         }
-        (self.record.dirty, self.record.is_adopted) = (false, false);
+        (self.record.dirty, self.record.is_adopted, self.record.before) = (false, false, None);
         self.rest();
         self.enter(Phase::Available)
     }
-}
-
-fn unexpected<T>() -> Go<T> {
-    fault(
-        "AgentMismatch",
-        "The agent's answer does not fit its order; give the manager the boot image of its own release",
-    )
 }

@@ -127,6 +127,11 @@ impl Bmc {
         assert!(held, "gave up waiting on a BMC: {:?}", self.read(|it| (it.is_on, it.boots.clone(), it.media.clone())));
     }
 
+    /// The images in its drives, in their order.
+    pub fn media(&self) -> Vec<String> {
+        self.read(|state| state.profile.slots.iter().filter_map(|slot| state.media.get(slot.id).cloned()).collect())
+    }
+
     /// The button on the server's front.
     pub fn set_power(&self, on: bool) {
         self.change(|state| self.inner.set_power(state, on));
@@ -152,10 +157,13 @@ impl Inner {
         let target = state.boot["BootSourceOverrideTarget"]
             .as_str()
             .filter(|_| state.boot["BootSourceOverrideEnabled"] != "Disabled");
-        let medium = state.profile.slots.iter().filter(|slot| slot.boots).find_map(|slot| state.media.get(slot.id));
+        let mut slots = state.profile.slots.iter();
+        let medium = slots.by_ref().filter(|slot| slot.boots).find_map(|slot| state.media.get(slot.id));
         let source = match (target, medium) {
             (_, Some(url)) if state.boots_virtual_cd || (target.is_some() && target == state.profile.cd) => {
-                Source::Medium(url.clone())
+                Source::Medium(
+                    [url].into_iter().chain(slots.filter_map(|slot| state.media.get(slot.id))).cloned().collect(),
+                )
             }
             (Some("Pxe"), _) => Source::Network,
             (Some("UefiHttp"), _) => Source::Http(state.boot["HttpBootUri"].as_str().unwrap_or_default().into()),

@@ -27,8 +27,6 @@ pub const FAILURE_DOMAIN: &str = "infrastructure.cluster.x-k8s.io/failure-domain
 pub const NODE_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
 /// The present spelling, then the older one.
 pub const UNHEALTHY: [&str; 2] = ["capm3.metal3.io/unhealthy", "capi.metal3.io/unhealthy"];
-/// True on a host that cannot be deprovisioned. Its Machine may go, but its addresses stay taken.
-pub const QUARANTINED: &str = "Quarantined";
 
 pub fn host_definitions() -> Vec<Definition> {
     vec![
@@ -193,11 +191,8 @@ impl Host {
         }
     }
 
-    /// The name of its consumer, if that is of this kind and in the host's namespace. Neither version nor UID counts.
     pub fn consumer(&self, kind: &Kind) -> Option<&str> {
-        let consumer = self.spec.consumer_ref.as_ref()?;
-        let local = consumer.namespace.is_empty() || consumer.namespace == self.metadata.namespace;
-        (local && kind.is(&consumer.api_version, &consumer.kind)).then_some(&consumer.name)
+        crate::bmc::consumer(self.spec.consumer_ref.as_deref(), &self.metadata, kind)
     }
 }
 

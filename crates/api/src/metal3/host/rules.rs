@@ -6,7 +6,7 @@ use url::Url;
 use super::{Bmc, Host, HostImage, HostSpec};
 use crate::{
     admission::{Findings, Rules},
-    bmc::Method,
+    bmc::{self, Method},
 };
 
 #[derive(Debug, PartialEq)]
@@ -43,12 +43,7 @@ impl Bmc {
                 ));
             }
         };
-        let url = Url::parse(&format!("{transport}://{rest}")).ok().filter(|_| !rest.starts_with('/'));
-        let url = url.ok_or(BadAddress::Invalid("has no valid host and port"))?;
-        if !url.username().is_empty() || url.password().is_some() {
-            return Err(BadAddress::Invalid("must not hold credentials; they go in the Secret"));
-        }
-        Ok((url, method))
+        Ok((bmc::url(transport, rest).map_err(BadAddress::Invalid)?, method))
     }
 }
 
@@ -75,9 +70,7 @@ impl HostSpec {
 
     /// In lower case. `None` if there is none, or it is not one.
     pub fn boot_mac(&self) -> Option<String> {
-        let mac = self.boot_mac_address.trim().to_lowercase();
-        let is_pair = |pair: &str| pair.len() == 2 && pair.bytes().all(|byte| byte.is_ascii_hexdigit());
-        (mac.len() == 17 && mac.split(':').all(is_pair)).then_some(mac)
+        bmc::mac(&self.boot_mac_address)
     }
 
     /// The fields that are set, and that corten does not act on.
@@ -125,9 +118,7 @@ impl Rules for HostSpec {
             }
             Ok(_) => {}
         }
-        if !spec.boot_mac_address.is_empty() && spec.boot_mac().is_none() {
-            findings.refuse("spec.bootMACAddress", "must be six pairs of hex digits, with colons between them");
-        }
+        bmc::check_boot(&spec.boot_mac_address, spec.root_device_hints.as_deref(), findings);
         if let Some(image) = spec.image().filter(|image| !image.is_live()) {
             match image.checksum() {
                 _ if !image.is_fetchable() => {
@@ -136,11 +127,6 @@ impl Rules for HostSpec {
                 Err(why) => findings.refuse("spec.image.checksum", why),
                 Ok(_) => {}
             }
-        }
-        let name = spec.root_device_hints.as_ref().map_or("", |hints| hints.device_name.as_str());
-        if !name.is_empty() && !name.starts_with("/dev/") {
-            findings
-                .refuse("spec.rootDeviceHints.deviceName", "must be a path such as /dev/sda or /dev/disk/by-path/…");
         }
         for (field, secret) in
             [("userData", &spec.user_data), ("metaData", &spec.meta_data), ("networkData", &spec.network_data)]

@@ -116,8 +116,10 @@ async fn every_kind_of_infrastructure_gets_the_endpoint_in_its_own_way() {
         let spec = json!({ "group": INFRASTRUCTURE, "scope": "Namespaced", "names": { "kind": kind, "plural": plural }, "versions": [version] });
         json!({ "kind": "CustomResourceDefinition", "metadata": { "name": format!("{plural}.{INFRASTRUCTURE}") }, "spec": spec })
     };
-    let foreign =
-        cases.iter().map(|case| case.0.as_str()).filter(|kind| !["MaasCluster", "Metal3Cluster"].contains(kind));
+    let foreign = cases
+        .iter()
+        .map(|case| case.0.as_str())
+        .filter(|kind| !["MaasCluster", "Metal3Cluster", "Beskar7Cluster"].contains(kind));
     let foreign: Vec<_> = foreign.collect();
     establish(&s.api, foreign.iter().map(|kind| crd(kind)).collect()).await.unwrap();
     let rule = json!({ "apiGroups": [INFRASTRUCTURE], "resources": ["listedclusters"], "verbs": ["get", "patch"] });

@@ -150,6 +150,7 @@ fn describe(spec: &MaasMachineSpec, server: &Machine) -> Server {
         node: node::Identity::Hostname(server.hostname.clone()).into(),
         // Deployed means that cloud-init on the server has fetched its user data.
         needs_node: false,
+        unjoined: None,
     }
 }
 

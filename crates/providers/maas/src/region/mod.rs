@@ -27,7 +27,7 @@ pub struct Common {
 
 impl Common {
     pub fn new(manager: &mut Manager, settings: Settings) -> Self {
-        let metrics = Metrics::register(&mut manager.registry);
+        let metrics = Metrics::register(manager.registry());
         Self {
             settings,
             retry_interval: manager.settings.retry_interval,

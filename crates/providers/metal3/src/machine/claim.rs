@@ -1,38 +1,27 @@
-//! Finds a machine's host, or claims one. The host's consumerRef is the truth; the machine's annotation is written
-//! first, so that a claim whose answer is lost is never followed by a claim of another host.
+//! Finds a machine's host, or claims one.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use corten_api::{
-    Key, Meta, Resource,
+    Meta, Resource,
     admission::Findings,
     capi,
     core::ObjectRef,
     metal3::{
-        HOST, Host, Metal3DataTemplate, Metal3Machine, NODE_REUSE,
+        FAILURE_DOMAIN, HOST, Host, Metal3DataTemplate, Metal3Machine, NODE_REUSE,
         render::{Inputs, render},
     },
     non_empty,
 };
-use corten_contract::machine::Context;
+use corten_contract::{
+    claim::{Fit, Lack},
+    machine::Context,
+};
 use corten_controller::{Wait, Waker};
 use serde_json::{Value, json};
 
-use super::{
-    MachinePass, Machines,
-    choose::{Choice, Wishes, choose, explain},
-    provider_id,
-};
-use crate::hosts::{Edit, Hosts};
-
-/// The host that a machine's annotation names. It is only ever looked for in the machine's own namespace.
-pub fn annotated_host(machine: &Meta) -> Option<Key> {
-    machine
-        .annotation(HOST)
-        .and_then(|text| text.rsplit('/').next())
-        .filter(|name| !name.is_empty())
-        .map(|name| machine.sibling(name))
-}
+use super::{MachinePass, Machines, provider_id};
+use crate::hosts::{Edit, defect, is_takeable};
 
 /// Whether a host has been given this machine's image and data, and so may be running with its addresses.
 pub fn may_have_booted(machine: &Metal3Machine) -> bool {
@@ -46,15 +35,6 @@ pub fn reuse_group(machine: &Meta) -> Option<String> {
         .or_else(|| named("md", "cluster.x-k8s.io/deployment-name"))?;
     // It must fit in a label.
     Some(if group.len() > 63 { format!("{}-{}", &group[..54], &corten_pki::digest(&[&group])[..8]) } else { group })
-}
-
-/// Keeps other passes of this process off a host until it is dropped.
-struct Contested<'a>(&'a Hosts, Key);
-
-impl Drop for Contested<'_> {
-    fn drop(&mut self) {
-        self.0.contested.lock().remove(&self.1);
-    }
 }
 
 impl Machines {
@@ -80,7 +60,7 @@ impl Machines {
 
     /// The hosts that the machine has, the annotated one first. `afresh` also finds a claim that is not yet in the cache.
     pub(super) async fn held(&self, pass: &MachinePass, afresh: bool) -> Result<Vec<Arc<Host>>, Wait> {
-        let (machine, named) = (&pass.object, annotated_host(&pass.object.metadata));
+        let (machine, named) = (&pass.object, self.hosts.offer.annotated(&pass.object.metadata));
         let mut held = self.hosts.of(&machine.metadata.key(), &pass.waker);
         held.sort_by_key(|host| Some(host.metadata.key()) != named);
         let Some(named) = named.filter(|_| held.is_empty()) else { return Ok(held) };
@@ -141,11 +121,20 @@ impl Machines {
             };
             render(&inputs).err()
         };
-        let wishes = Wishes { selector: &machine.spec.host_selector, failure_domain, objection: &objection };
-        let (host, _contested) = self.pick(pass, reuse_group(&context.machine.metadata), &wishes)?;
+        let selector = &machine.spec.host_selector;
+        let fit = |host: &Host| match selector.matches(&host.metadata).then(|| objection(host)) {
+            None => Fit::Unselected,
+            Some(Some(why)) => Fit::Unfit(why),
+            _ if !is_takeable(host) => Fit::Coming,
+            _ if failure_domain.is_some() && host.metadata.label(FAILURE_DOMAIN) != failure_domain => Fit::Fair,
+            _ => Fit::Good,
+        };
+        let group = reuse_group(&context.machine.metadata);
+        let (host, _contested) =
+            self.hosts.offer.pick(pass, group.as_deref(), fit, |lack, waker| self.explain(lack, &machine, waker))?;
 
         let key = host.metadata.key();
-        if annotated_host(&machine.metadata).as_ref() != Some(&key)
+        if self.hosts.offer.annotated(&machine.metadata).as_ref() != Some(&key)
             || non_empty(&machine.spec.failure_domain) != failure_domain
         {
             pass.patch(json!({ "metadata": { "annotations": { HOST: key.to_string() } }, "spec": { "failureDomain": failure_domain } })).await?;
@@ -164,80 +153,29 @@ impl Machines {
         Ok(host)
     }
 
-    fn pick(
-        &self,
-        pass: &mut MachinePass,
-        group: Option<String>,
-        wishes: &Wishes,
-    ) -> Result<(Arc<Host>, Contested<'_>), Wait> {
-        let meta = &pass.object.metadata;
-        let mut contested = self.hosts.contested.lock();
-        let earlier = annotated_host(meta);
-        let mut skipped = false;
-        let mut look = |group: &str, waker: &Waker| {
-            let offered = &self.hosts.on_offer;
-            // The host of an earlier attempt comes first, since that attempt may yet turn out to have succeeded.
-            let again = earlier
-                .as_ref()
-                .and_then(|key| self.hosts.cache.peek(key))
-                .filter(|host| crate::hosts::offered_to(host) == Some(group));
-            if let Choice::Take(host) = choose(again.iter(), wishes) {
-                return Choice::Take(host);
+    fn explain(&self, lack: Lack<Host>, machine: &Metal3Machine, waker: &Waker) -> Wait {
+        let why = |host: &Host| match defect(host) {
+            _ if !machine.spec.host_selector.matches(&host.metadata) => "not matched by spec.hostSelector",
+            _ if crate::hosts::reuse_group(&host.metadata).is_some() => "kept for reuse by other machines",
+            _ if host.spec.consumer_ref.is_some() => "in use",
+            Some(defect) => defect,
+            None => "not yet available",
+        };
+        match (lack, self.hosts.cache.health(waker)) {
+            (Lack::Await(host), _) => {
+                let (name, state) = (&host.metadata.name, host.state());
+                Wait::on(
+                    "WaitingForHost",
+                    format!("Host {name} is kept for reuse by this machine's group, and is {state}"),
+                )
             }
-            offered.scan(&meta.sibling(group), waker, |hosts| {
-                let free = |host: &&Arc<Host>| {
-                    let taken = contested.contains(&host.metadata.key());
-                    skipped |= taken;
-                    !taken
-                };
-                choose(hosts.filter(free), wishes)
-            })
-        };
-        let mut decide = |waker: &Waker| match group.as_deref().map(|group| look(group, waker)) {
-            Some(kept @ (Choice::Take(_) | Choice::Await(_))) => kept,
-            _ => look("", waker),
-        };
-        // Only a machine that finds nothing needs to hear of every change to a free host.
-        let choice = match decide(&Waker::nobody()) {
-            found @ Choice::Take(_) => found,
-            _ => decide(&pass.waker),
-        };
-        let wait = match choice {
-            Choice::Take(host) => {
-                let key = host.metadata.key();
-                contested.insert(key.clone());
-                return Ok((host, Contested(&self.hosts, key)));
-            }
-            _ if skipped => Wait::queued("WaitingForHost", "Other machines are claiming the free hosts; looking again"),
-            Choice::Await(host) => Wait::on(
-                "WaitingForHost",
-                format!(
-                    "Host {} is kept for reuse by this machine's group, and is {}",
-                    host.metadata.name,
-                    host.state()
-                ),
+            (Lack::Unfit(why), _) => Wait::fault("RenderingFailed", why),
+            (Lack::Nothing, Err(why)) => Wait::fault(
+                "NoAvailableHost",
+                format!("Cannot list BareMetalHosts ({why}); install the provider `hosts`, or the Bare Metal Operator"),
             ),
-            Choice::Unfit(why) => Wait::fault("RenderingFailed", why),
-            Choice::Nothing => match self.hosts.cache.health(&pass.waker) {
-                Err(why) => Wait::fault(
-                    "NoAvailableHost",
-                    format!(
-                        "Cannot list BareMetalHosts ({why}); install the provider `hosts`, or the Bare Metal Operator"
-                    ),
-                ),
-                Ok(_) => self
-                    .hosts
-                    .by_namespace
-                    .scan(&meta.sibling(""), &Waker::nobody(), |hosts| explain(hosts, wishes.selector)),
-            },
-        };
-        drop(contested);
-        // A host that comes free wakes the machine at once. The timer only keeps the explanation current.
-        pass.retry_later(&wait);
-        if skipped {
-            pass.wake_in(std::time::Duration::from_millis(200));
+            (Lack::Nothing, Ok(_)) => Wait::fault("NoAvailableHost", self.hosts.offer.explain(&machine.metadata, why)),
         }
-        Err(wait)
     }
 }
 

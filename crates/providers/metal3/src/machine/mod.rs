@@ -1,6 +1,5 @@
 //! Metal3Machine: claim a host, give it its data and its image, and give it back clean.
 
-mod choose;
 mod claim;
 mod provision;
 mod release;
@@ -196,7 +195,9 @@ fn describe(machine: &Meta, host: &Host, context: &Context, cluster: &Metal3Clus
             older_provider_id: Some(format!("metal3://{}", host.metadata.uid)),
             mirrored_prefixes: prefixes.filter(|prefix| !prefix.is_empty()).map(Into::into).collect(),
             labels: host.metadata.labels.clone(),
+            not_before: None,
         },
+        unjoined: None,
         // A host is "provisioned" once its disk is written, which does not show that it boots. Only a Machine whose
         // user data may never make a Node is taken at that word.
         needs_node: context.machine.spec.bootstrap.config_ref.is_some() || cluster.spec.has_cloud_provider(),

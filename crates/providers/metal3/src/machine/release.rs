@@ -2,9 +2,10 @@
 
 use corten_api::{
     Resource,
+    bmc::QUARANTINED,
     capi::{self, Cluster},
     core::ObjectRef,
-    metal3::{CleaningMode, NODE_REUSE, QUARANTINED},
+    metal3::{CleaningMode, NODE_REUSE},
 };
 use corten_controller::Wait;
 use serde_json::Value;

@@ -1,0 +1,107 @@
+//! Finds a machine's host, or claims one; and gives one back.
+
+use std::sync::Arc;
+
+use corten_api::{
+    Key, Resource,
+    beskar7::{Beskar7Machine, HostProvisioning, Mode, PhysicalHost, ZONE},
+    capi,
+    core::ObjectRef,
+    non_empty,
+};
+use corten_contract::{
+    claim::{Fit, Lack},
+    machine::Context,
+};
+use corten_controller::{Patch, Wait};
+use serde_json::{Value, json};
+
+use super::{HOST, MachinePass, Machines, fit::shortfall};
+use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, machine_of};
+
+pub fn offered_to(host: &PhysicalHost) -> Vec<Key> {
+    let meta = &host.metadata;
+    let is_left_alone =
+        meta.is_deleting() || [capi::PAUSED, ANNOTATIONS.detached].iter().any(|name| meta.annotation(name).is_some());
+    let is_free = host.spec.consumer_ref.is_none() && host.status.conditions.is_true(AVAILABLE) && !is_left_alone;
+    Vec::from_iter(is_free.then(|| meta.sibling("")))
+}
+
+impl Machines {
+    /// `afresh` also finds a claim that is not yet in the cache.
+    pub(super) async fn held(&self, pass: &MachinePass, afresh: bool) -> Result<Vec<Arc<PhysicalHost>>, Wait> {
+        let meta = &pass.object.metadata;
+        let mut held = self.by_machine.get(&meta.key(), &pass.waker);
+        if let Some(named) = self.offer.annotated(meta).filter(|_| afresh && held.is_empty()) {
+            held.extend(self.hosts.read_afresh(&named).await?.filter(|host| machine_of(host) == Some(&meta.name)));
+        }
+        held.sort_by_key(|host| host.spec.boot_iso_source.is_none());
+        Ok(held)
+    }
+
+    pub(super) async fn claim(&self, pass: &mut MachinePass, context: &Context) -> Result<Arc<PhysicalHost>, Wait> {
+        let machine = pass.object.clone();
+        let (spec, zone) = (&machine.spec, non_empty(&context.machine.spec.failure_domain));
+        let exclusion = |host: &PhysicalHost| match () {
+            () if !spec.host_selector.matches(&host.metadata) => Some("not matched by spec.hostSelector"),
+            () if zone.is_some() && host.metadata.label(ZONE) != zone => Some("outside the Machine's failure domain"),
+            () => None,
+        };
+        let fit = |host: &PhysicalHost| match exclusion(host) {
+            Some(_) => Fit::Unselected,
+            None => shortfall(&spec.hardware_requirements, host).map_or(Fit::Good, Fit::Unfit),
+        };
+        let why = |host: &PhysicalHost| match host.status.state.as_str() {
+            _ if host.spec.consumer_ref.is_some() => "in use",
+            "Error" => "in error",
+            "Available" => "paused, detached or being deleted",
+            _ => "not yet available",
+        };
+        let explain = |lack, _: &_| {
+            let message = match lack {
+                Lack::Unfit(why) => {
+                    format!("No free PhysicalHost meets spec.hardwareRequirements: {why}. Add a larger one")
+                }
+                _ => self.offer.explain(&machine.metadata, |host| exclusion(host).unwrap_or_else(|| why(host))),
+            };
+            Wait::fault("WaitingForPhysicalHost", message)
+        };
+        let (host, _contested) = self.offer.pick(pass, None, fit, explain)?;
+        pass.annotate(HOST, Some(&host.metadata.key().to_string())).await?;
+        pass.hold().await?;
+
+        let asked = HostProvisioning {
+            network: spec.mode() == Ok(Mode::Network),
+            legacy: spec.is_legacy() == Ok(true),
+            installer: spec.is_installer(),
+            target: spec.has_target(),
+            digest: spec.target_image_digest.clone(),
+            disk: spec.target_disk.clone(),
+            static_ip: spec.static_ip.clone(),
+        };
+        // A merge patch keeps what it does not name, so each field of the last machine's is named.
+        let mut provisioning = json!(host.spec.provisioning.clone().unwrap_or_default());
+        provisioning.as_object_mut().into_iter().flatten().for_each(|(_, value)| *value = Value::Null);
+        json!(asked).as_object().into_iter().flatten().for_each(|(field, value)| provisioning[field] = value.clone());
+        let consumer = ObjectRef::typed(Beskar7Machine::KIND, &machine.metadata.key());
+        let mut patch = json!({
+            "metadata": { "labels": { capi::CLUSTER_NAME: context.cluster.metadata.name }, "annotations": { JOINED: null } },
+            "spec": { "consumerRef": consumer, "provisioning": provisioning, "bootIsoSource": null },
+        });
+        if !is_inspected(&host) {
+            patch["metadata"]["annotations"][ANNOTATIONS.inspect] = json!("");
+        }
+        let host = self.change(&host, patch).await?;
+        tracing::info!(host = host.metadata.name, "claimed a host");
+        Ok(host)
+    }
+
+    pub(super) async fn free(&self, host: &PhysicalHost) -> Result<(), Wait> {
+        let metadata = json!({ "labels": { capi::CLUSTER_NAME: null }, "annotations": { JOINED: null } });
+        self.change(host, json!({ "metadata": metadata, "spec": { "consumerRef": null } })).await.map(drop)
+    }
+
+    pub(super) async fn change(&self, host: &PhysicalHost, patch: Value) -> Result<Arc<PhysicalHost>, Wait> {
+        Ok(self.hosts.patch(&host.metadata, Patch::Merge(patch)).await?)
+    }
+}
