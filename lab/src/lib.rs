@@ -13,7 +13,7 @@ pub mod metal;
 mod network;
 pub mod operator;
 pub mod pki;
-pub mod play;
+mod play;
 mod process;
 mod promises;
 pub mod rack;
@@ -25,7 +25,7 @@ pub mod tools;
 use std::{sync::LazyLock, time::Duration};
 
 pub use kubernetes::{Api, Lab, Tier};
-pub use play::adopt;
+pub use play::{BOOTSTRAP_DATA, adopt};
 pub use process::{Process, free_port, scratch};
 pub use scenario::{Scenario, condition, list, name, reason, secret_text};
 

@@ -75,8 +75,10 @@ pub enum Surprise {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Look {
     pub disk: DiskId,
-    /// Of its partition table and its file systems' headers.
+    /// Of its partition table and its file systems' headers, which a mount changes too.
     pub digest: String,
+    /// Of the table alone.
+    pub table: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub boots: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -8,6 +8,8 @@ use crate::{disk::Disk, inventory::Server, mark, partitions};
 
 /// Takes in a boot sector, a partition table, and every file system's first superblock.
 const START: usize = 128 << 10;
+/// A GPT's header has a digest of its entries, and is in the second sector whatever their size.
+const TABLE: usize = 8 << 10;
 
 pub fn survey(server: &Server) -> Result<Vec<Look>> {
     let disks = server.disks();
@@ -26,6 +28,7 @@ fn look(disk_id: DiskId, disk: &Disk) -> Result<Look> {
     Ok(Look {
         disk: disk_id,
         digest: hex::encode(&digest.finish().as_ref()[..8]),
+        table: hex::encode(&aws_lc_rs::digest::digest(&SHA256, &bytes[..TABLE]).as_ref()[..8]),
         boots: has_boot_code || partitions.iter().any(|partition| partition.is_efi),
         installation: mark::read(disk)?,
     })

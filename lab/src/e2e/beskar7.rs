@@ -92,7 +92,9 @@ async fn claim(site: &Site, name: &str, bmc: &Bmc, mut spec: Value, document: Op
     host["metadata"]["labels"] = json!({ "case": name });
     site.api.apply(host).await;
     spec["hostSelector"] = json!({ "matchLabels": { "case": name } });
-    spec["configURL"] = json!(document.map(|text| site.rack.images.publish(&format!("{name}.cfg"), text.to_owned())));
+    if let Some(text) = document {
+        spec["configURL"] = json!(site.rack.images.publish(&format!("{name}.cfg"), text.to_owned()));
+    }
     let bootstrap = match spec["osFamily"].as_str() {
         Some("talos") => "machine: {type: worker}",
         Some("flatcar") => r#"{"ignition":{"version":"3.2.0"}}"#,
@@ -108,7 +110,7 @@ async fn journey(site: &Site, qemu: &Arc<Qemu>, case: Case) -> Result<String> {
     let name = &case.name().to_lowercase();
     if let Case::Layout { family, is_uefi, document, sees, file } = case {
         let server = site.rack.add_server(name, Profile::default()).await?;
-        let spec = json!({ "imageURL": site.offer(&format!("installers/{family}.iso"))?, "osFamily": family, "targetDisk": "sda" });
+        let spec = json!({ "imageURL": site.offer(&format!("installers/{family}.iso"))?, "osFamily": family });
         claim(site, name, &server.bmc, spec, Some(document)).await;
         server.bmc.until(|state| state.boots.last() == Some(&Booted::Medium)).await;
         let _running = qemu.clone().boot(Source::Medium(server.bmc.media()), is_uefi).await?;

@@ -11,6 +11,8 @@ use crate::{
     shape,
 };
 
+/// On a machine: its host, as `namespace/name`.
+pub const HOST: &str = "corten/physical-host";
 pub const ASSOCIATED: &str = "PhysicalHostAssociated";
 
 pub type Beskar7Machine = Object<Beskar7MachineSpec>;

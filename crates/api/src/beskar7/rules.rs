@@ -6,7 +6,7 @@ use corten_agent_protocol::Checksum;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{Beskar7Machine, Beskar7MachineSpec, Beskar7MachineTemplate, Beskar7MachineTemplateSpec};
+use super::{Beskar7Machine, Beskar7MachineSpec, Beskar7MachineTemplate, Beskar7MachineTemplateSpec, HOST};
 use crate::{
     Spec,
     admission::{Findings, Mutation, Rules},
@@ -154,15 +154,8 @@ impl Beskar7MachineSpec {
 
     /// What admission lets through, though no server can be given it.
     pub fn obstacle(&self) -> Option<&'static str> {
-        match (self.is_installer(), self.mode(), self.family()) {
-            (true, Ok(Mode::Network), _) => {
-                Some("an ISO cannot be booted from the network; give a disk image, or use RemoteConfig")
-            }
-            (true, Ok(Mode::RemoteConfig), Ok(Family::Flatcar)) if non_empty(&self.target_disk).is_none() => {
-                Some("Flatcar's ISO must be told which disk to install to; give targetDisk, or a disk image")
-            }
-            _ => None,
-        }
+        (self.is_installer() && self.mode() == Ok(Mode::Network))
+            .then_some("an ISO cannot be booted from the network; give a disk image, or use RemoteConfig")
     }
 
     pub fn check_at(&self, path: &str, findings: &mut Findings) {
@@ -205,7 +198,8 @@ impl Beskar7MachineSpec {
         }
         self.host_selector.check(&format!("{path}.hostSelector"), findings);
 
-        let installer_chooses = self.is_installer() && self.family() != Ok(Family::Flatcar);
+        let installer_chooses =
+            self.is_installer() && !matches!(self.family(), Ok(Family::Flatcar | Family::Kairos | Family::LeapMicro));
         for (field, value, why) in [
             ("inspectionImageURL", &self.inspection_image_url, Some("is not used; corten boots its own agent")),
             ("configurationURL", &self.configuration_url, Some("is not used; give configURL")),
@@ -234,8 +228,29 @@ impl Rules for Beskar7MachineSpec {
     }
 
     fn check_change(old: &Beskar7Machine, new: &Beskar7Machine, findings: &mut Findings) {
+        let given_to_host = |spec: &Self| {
+            let Self {
+                image_url,
+                os_family,
+                boot_mode,
+                target_image_url,
+                target_image_digest,
+                target_disk,
+                static_ip,
+                ..
+            } = spec.clone();
+            (
+                [image_url, os_family, boot_mode, target_image_url, target_image_digest, target_disk, static_ip],
+                spec.mode(),
+            )
+        };
         if non_empty(&old.spec.provider_id).is_some() && old.spec != new.spec {
             findings.warn("spec", "the server is installed, so this has no effect; change the template instead");
+        } else if old.metadata.annotation(HOST).is_some() && given_to_host(&old.spec) != given_to_host(&new.spec) {
+            findings.refuse(
+                "spec",
+                "a host has been given this machine's image, disk and mode; delete the Machine, and make it anew",
+            );
         }
     }
 }

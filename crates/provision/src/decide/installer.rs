@@ -73,9 +73,10 @@ fn installed_disk(before: &[Look], after: &[Look], hinted: Option<DiskId>) -> Re
     let is_changed = |look: &&Look| before.iter().all(|old| (&old.disk, &old.digest) != (&look.disk, &look.digest));
     let changed: Vec<_> = after.iter().filter(is_changed).collect();
     let gone: Vec<_> = before.iter().filter(|old| after.iter().all(|look| look.disk != old.disk)).collect();
-    // One that was not there before cannot have been chosen.
-    let booting: Vec<_> =
-        changed.iter().filter(|look| look.boots && before.iter().any(|old| old.disk == look.disk)).collect();
+    // One that was not there before cannot have been chosen, and an old system that has only been started keeps its table.
+    let is_new_system =
+        |look: &&&Look| look.boots && before.iter().any(|old| old.disk == look.disk && old.table != look.table);
+    let booting: Vec<_> = changed.iter().filter(is_new_system).collect();
     match (&booting[..], hinted.filter(|id| changed.iter().any(|look| look.disk == *id))) {
         ([only], _) => Ok(Some(only.disk.clone())),
         (_, Some(hinted)) => Ok(Some(hinted)),
@@ -93,7 +94,8 @@ mod tests {
         let looks = |text: &str| -> Vec<Look> {
             let look = |word: &str| Look {
                 disk: DiskId(word[..1].into()),
-                digest: word[1..2].into(),
+                digest: word[1..].into(),
+                table: word[1..2].into(),
                 boots: word.ends_with('*'),
                 installation: None,
             };
@@ -106,6 +108,8 @@ mod tests {
         assert_eq!(found("a1 b1* c0*", ""), Ok(Some("b".into())));
         assert_eq!(found("a1* b1* c0*", ""), Err("a and b".into()));
         assert_eq!(found("a1* b1* c0*", "b"), Ok(Some("b".into())));
+        assert_eq!(found("a0 b0 c1*", ""), Ok(Some("c".into())));
+        assert_eq!(found("a0 b0 c0-mounted*", "a"), Err("c".into()));
         assert_eq!(found("a1 b0 c0*", "c"), Err("a".into()));
         assert_eq!(found("b0 c0* d1*", ""), Err("d and a".into()));
     }

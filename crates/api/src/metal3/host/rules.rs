@@ -59,7 +59,7 @@ impl HostImage {
     }
 
     pub fn is_fetchable(&self) -> bool {
-        Url::parse(&self.url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+        Url::parse(&self.url).is_ok_and(|url| ["http", "https", "ftp"].contains(&url.scheme()))
     }
 }
 
@@ -122,7 +122,7 @@ impl Rules for HostSpec {
         if let Some(image) = spec.image().filter(|image| !image.is_live()) {
             match image.checksum() {
                 _ if !image.is_fetchable() => {
-                    findings.warn("spec.image.url", "can be written only if it is an http or https URL")
+                    findings.warn("spec.image.url", "can be written only if it is an http, https or ftp URL")
                 }
                 Err(why) => findings.refuse("spec.image.checksum", why),
                 Ok(_) => {}

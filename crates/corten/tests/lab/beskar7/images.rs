@@ -2,7 +2,7 @@
 
 use std::{fs, io::Read};
 
-use corten_lab::{play::BOOTSTRAP_DATA, scratch, systems::parts, tools};
+use corten_lab::{BOOTSTRAP_DATA, scratch, systems::parts, tools};
 
 use super::*;
 

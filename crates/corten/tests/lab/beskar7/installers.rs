@@ -54,7 +54,9 @@ async fn the_medium_has_the_secrets_and_is_gone_before_the_machine_is_ready() {
     let url = server.bmc.media().remove(0);
     let medium = read(&url).await;
     assert!(has(&medium, &format!("linux /kernel quiet config_url={}/node.yaml", s.rack.images.url)));
-    assert!(has(&medium, "hush-bootstrap"));
+    assert!(has(&medium, "hush-bootstrap") && has(&medium, "/dev/disk/by-path/pci-0000:00:17.0-ata-1"));
+    let late = s.api.try_patch(MACHINE, m(&s), json!({ "spec": { "targetDisk": "sdb" } })).await;
+    assert_says(&late.unwrap_err().to_string(), &["delete the Machine"]);
     assert!(s.rack.images.faults.calls("stock.iso").len() > 2, "the ISO was copied");
     let in_plain = format!("{}/i/{}", s.rack.boot_url(), url.rsplit('/').next().unwrap());
     assert!(url.starts_with("https://") && read_medium(&in_plain, 1, async || ()).await.is_err());

@@ -1,6 +1,6 @@
 //! The template's controller.
 
-use corten_lab::{list, manager::metric_sum, play::adopt};
+use corten_lab::{adopt, list, manager::metric_sum};
 
 use super::*;
 

@@ -9,11 +9,24 @@ use super::{BOOTSTRAP, DOCUMENT, Inputs};
 
 const PROVIDER_ID_FILE: &str = "/etc/corten/provider-id";
 const JINJA: &str = "## template: jinja";
+/// For SUSE's systems, which come without it. Its units differ from release to release.
+pub const GET_CLOUD_INIT: &str = "command -v cloud-init || zypper --non-interactive install cloud-init\n\
+    for unit in /usr/lib/systemd/system/cloud-{init,config,final}*.service; do\n\
+    case $unit in *hotplug*) ;; *) systemctl enable ${unit##*/} ;; esac\ndone\n";
 const SEED: &str = "/var/lib/cloud/seed/nocloud";
 
-/// Every document of a YAML text. The first is a map.
+/// Every document of a YAML text, as Go reads it. The first is a map.
 pub fn yaml(text: &str, what: &str) -> Result<Vec<Value>, String> {
-    let options = serde_saphyr::options! { strict_booleans: true };
+    read_yaml(text, what, true)
+}
+
+/// Its first document as Python reads it, where `yes` is true.
+pub fn older_yaml(text: &str, what: &str) -> Result<Value, String> {
+    Ok(read_yaml(text, what, false)?.remove(0))
+}
+
+fn read_yaml(text: &str, what: &str, strict_booleans: bool) -> Result<Vec<Value>, String> {
+    let options = serde_saphyr::options! { strict_booleans: strict_booleans, legacy_octal_numbers: true };
     let read = serde_saphyr::from_multiple_with_options::<Value>(text, options);
     let mut all = read.map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
@@ -128,14 +141,14 @@ impl Inputs {
         Ok(files.iter().map(|(path, content)| shell_write(&format!("{root}{path}"), content)).collect())
     }
 
-    pub(super) fn kairos(&self, document: Option<&str>, installs: bool) -> Result<String, String> {
+    pub(super) fn kairos(&self, document: Option<&str>, install_to: Option<&str>) -> Result<String, String> {
         let identity = json!({ "name": "corten", "hostname": self.hostname, "files": [{ "path": PROVIDER_ID_FILE, "permissions": 0o644, "content": self.provider_id }] });
         let mut config = json!({ "stages": { "initramfs": [identity] } });
         merge(&mut config, yaml(document.unwrap_or_default(), DOCUMENT)?.remove(0));
         merge(&mut config, yaml(&self.plain_bootstrap(), BOOTSTRAP)?.remove(0));
         merge(&mut config, json!({ "hostname": self.hostname }));
-        if installs {
-            merge(&mut config, json!({ "install": { "auto": true, "reboot": true } }));
+        if let Some(disk) = install_to {
+            merge(&mut config, json!({ "install": { "auto": true, "reboot": true, "device": disk } }));
         }
         Ok(format!("#cloud-config\n{}", to_yaml(&config)))
     }
@@ -184,7 +197,7 @@ impl Inputs {
 
     /// It runs both Ignition and Combustion, so each input goes to the one that it is for.
     pub(super) fn leap_micro(&self) -> Result<Files, String> {
-        let (mut configs, mut script) = (Vec::new(), "#!/bin/bash\n".to_owned());
+        let (mut configs, mut script) = (Vec::new(), "#!/bin/bash\n# combustion: network\n".to_owned());
         let own = match self.document.as_deref() {
             Some(config) if is_ignition(config) => {
                 configs.push(config);
@@ -202,7 +215,7 @@ impl Inputs {
             configs.push(&self.bootstrap);
             ":\n".into()
         } else {
-            self.seed_script("")? + "systemctl enable cloud-init-local cloud-init cloud-config cloud-final || true\n"
+            self.seed_script("")? + GET_CLOUD_INIT
         };
         script += "fi\n";
         if !own.is_empty() {

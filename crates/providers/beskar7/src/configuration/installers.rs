@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     BOOTSTRAP, DOCUMENT, Inputs,
-    documents::{ignition, merge, yaml},
+    documents::{GET_CLOUD_INIT, ignition, merge, older_yaml, yaml},
 };
 
 /// Public. Combustion fetches it, and the secrets stay on the medium.
@@ -24,11 +24,14 @@ impl Inputs {
         Ok(match self.family {
             Family::Kairos => {
                 // It reads the URL and the medium alike, so the document is in only one of them.
-                yaml(document, DOCUMENT)?;
-                let config = self.kairos(self.document.as_deref().filter(|_| self.url.is_none()), true)?;
+                let own = yaml(document, DOCUMENT)?[0]["install"]["device"].as_str().map(String::from);
+                // Left to itself it takes the largest disk, which is likely to hold data.
+                let disk = own.map_or(self.disk.clone(), Ok)?;
+                let config = self.kairos(self.document.as_deref().filter(|_| self.url.is_none()), Some(&disk))?;
                 let arguments =
                     self.url.as_ref().map_or("install-mode".into(), |url| format!("config_url={url} install-mode"));
-                let seed = none.clone().with("user-data", self.kairos(Some(document), true)?).with("meta-data", "");
+                let seed =
+                    none.clone().with("user-data", self.kairos(Some(document), Some(&disk))?).with("meta-data", "");
                 Setup { volume: volume("cidata", seed), ..on_medium(&arguments, none.with("corten.yaml", config)) }
             }
             Family::Talos => Setup {
@@ -43,7 +46,10 @@ impl Inputs {
             Family::LeapMicro => Setup {
                 script: Some(FROM_THE_MEDIUM.into()),
                 volume: volume("ignition", self.leap_micro()?),
-                ..on_medium("combustion.url={script} rd.kiwi.oem.unattended=true", self.leap_micro()?)
+                ..on_medium(
+                    &format!("combustion.url={{script}} rd.kiwi.oem.installdevice={}", self.disk.clone()?),
+                    self.leap_micro()?,
+                )
             },
             Family::Ubuntu => {
                 let seed = none
@@ -82,13 +88,10 @@ impl Inputs {
 
     /// Flatcar's ISO only runs, so it is given a unit that installs.
     fn flatcar_installer(&self) -> Result<String, String> {
-        let disk = self.disk.as_deref().unwrap_or_default().trim_start_matches("/dev/");
-        if !disk.chars().all(|it| it.is_ascii_alphanumeric() || "._:/+-".contains(it)) {
-            return Err("spec.targetDisk is not the name of a disk".into());
-        }
+        let disk = self.disk.clone()?;
         let unit = format!(
             "[Unit]\nWants=network-online.target\nAfter=network-online.target\n[Service]\nType=oneshot\n\
-             ExecStart=/usr/bin/flatcar-install -d /dev/{disk} -i /opt/corten.ign\nExecStart=/usr/bin/systemctl --no-block reboot\n\
+             ExecStart=/usr/bin/flatcar-install -d {disk} -i /opt/corten.ign\nExecStart=/usr/bin/systemctl --no-block reboot\n\
              [Install]\nWantedBy=multi-user.target\n"
         );
         let mut config = ignition(&[], &[("/opt/corten.ign", &self.flatcar()?)]);
@@ -98,7 +101,7 @@ impl Inputs {
     }
 
     fn autoinstall(&self, document: &str) -> Result<String, String> {
-        let mut config = yaml(document, DOCUMENT)?.remove(0);
+        let mut config = older_yaml(document, DOCUMENT)?;
         if config["autoinstall"].is_null() {
             config = json!({ "autoinstall": config });
         }
@@ -108,7 +111,7 @@ impl Inputs {
         }
         self.cloud_init(None)?;
         merge(&mut answers["user-data"], self.own_cloud_config());
-        merge(&mut answers["user-data"], yaml(&self.plain_bootstrap(), BOOTSTRAP)?.remove(0));
+        merge(&mut answers["user-data"], older_yaml(&self.plain_bootstrap(), BOOTSTRAP)?);
         if answers["identity"].is_object() {
             answers["identity"]["hostname"] = json!(self.hostname);
         }
@@ -136,15 +139,21 @@ impl Inputs {
     }
 
     fn in_target(&self) -> Result<String, String> {
-        let enable = "systemctl enable cloud-init-local cloud-init cloud-config cloud-final";
-        Ok(format!("#!/bin/sh\n{}echo {} >/etc/hostname\n{enable}\n", self.seed_script("")?, self.hostname))
+        Ok(format!(
+            "#!/bin/bash\nset -e\n{}echo {} >/etc/hostname\n{GET_CLOUD_INIT}",
+            self.seed_script("")?,
+            self.hostname
+        ))
     }
 
     fn agama(&self, document: &str) -> Result<String, String> {
         let mut profile: Value = serde_json::from_str(document)
             .map_err(|error| format!("{DOCUMENT} is not valid JSON at line {}", error.line()))?;
         let post = json!([{ "name": "corten", "chroot": true, "content": self.in_target()? }]);
-        merge(&mut profile, json!({ "hostname": { "static": self.hostname }, "scripts": { "post": post } }));
+        merge(
+            &mut profile,
+            json!({ "hostname": { "static": self.hostname }, "software": { "packages": ["cloud-init"] }, "scripts": { "post": post } }),
+        );
         Ok(profile.to_string())
     }
 

@@ -33,7 +33,8 @@ pub struct Inputs {
     document: Option<String>,
     /// The document's, if a server can fetch it by itself.
     url: Option<String>,
-    disk: Option<String>,
+    /// For an installer whose own configuration names none.
+    disk: Result<String, String>,
 }
 
 impl Inputs {
@@ -41,6 +42,7 @@ impl Inputs {
         spec: &Beskar7MachineSpec,
         hostname: &str,
         provider_id: String,
+        disk: Result<String, String>,
         bootstrap: Vec<u8>,
         document: Option<Vec<u8>>,
     ) -> Result<Self, String> {
@@ -69,7 +71,7 @@ impl Inputs {
             bootstrap: text(bootstrap, BOOTSTRAP)?,
             document,
             url: non_empty(&spec.config_url).filter(is_plain).map(Into::into),
-            disk: non_empty(&spec.target_disk).map(Into::into),
+            disk,
         })
     }
 
@@ -88,7 +90,7 @@ impl Inputs {
         let seed = |user_data| none.clone().with("user-data", user_data).with("meta-data", self.meta_data());
         Ok(match self.family {
             Family::Kairos => {
-                let config = self.kairos(self.document.as_deref(), false)?;
+                let config = self.kairos(self.document.as_deref(), None)?;
                 Drive {
                     home: Some(("oem".into(), none.clone().with("99_corten.yaml", &config))),
                     ..volume("cidata", seed(config))

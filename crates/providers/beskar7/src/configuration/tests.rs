@@ -13,9 +13,10 @@ fn configure(
     bootstrap: &str,
     document: impl Into<Vec<u8>>,
 ) -> Result<Configuration, String> {
-    let spec = json!({ "imageURL": format!("http://h/{image}"), "osFamily": family, "configURL": "file:///c.yaml", "targetDisk": "sda" });
+    let spec = json!({ "imageURL": format!("http://h/{image}"), "osFamily": family, "configURL": "file:///c.yaml" });
     let spec = serde_json::from_value(spec).unwrap();
-    Inputs::new(&spec, "node-7", "b7://ns/h".into(), bootstrap.into(), Some(document.into()))?.configuration()
+    Inputs::new(&spec, "node-7", "b7://ns/h".into(), Ok("/dev/chosen".into()), bootstrap.into(), Some(document.into()))?
+        .configuration()
 }
 
 fn text(files: &Files) -> String {
@@ -100,7 +101,8 @@ fn the_users_own_late_steps_are_kept() {
         assert_eq!(["scripts", "chroot-scripts", "script"].map(count_of), [1, 1, count]);
     }
 
-    let files = setup("ubuntu", CLOUD_CONFIG, "version: 1\nkeyboard: {layout: no}\nuser-data: {runcmd: [mine]}").files;
+    let files =
+        setup("ubuntu", CLOUD_CONFIG, "version: 1\nkeyboard: {layout: 'no'}\nuser-data: {runcmd: [mine]}").files;
     let answers: Value =
         documents::yaml(&String::from_utf8(files.iter().last().unwrap().1).unwrap(), "").unwrap()[0]["autoinstall"]
             .take();
@@ -127,5 +129,37 @@ fn a_mismatch_is_named_and_nothing_is_quoted() {
     ] {
         let why = configure(family, image, bootstrap, document).err().unwrap_or_default();
         assert!(why.contains(cause) && !why.contains("hush"), "{family}: {why}");
+    }
+}
+
+#[test]
+fn yaml_keeps_the_meaning_that_its_reader_would_give_it() {
+    let read = |family, document| {
+        documents::yaml(text(&setup(family, "{}", document).files).rsplit("#cloud-config").next().unwrap(), "")
+            .unwrap()
+            .remove(0)
+    };
+    assert_eq!(read("kairos", "permissions: 0644")["permissions"], json!(0o644));
+    assert_eq!(
+        read("ubuntu", "{version: 1, ssh: {install-server: yes}}")["autoinstall"]["ssh"]["install-server"],
+        true
+    );
+}
+
+#[test]
+fn an_installer_that_we_make_unattended_is_told_its_disk() {
+    for (family, bootstrap, document, disk) in [
+        ("kairos", CLOUD_CONFIG, "", "/dev/chosen"),
+        ("kairos", CLOUD_CONFIG, "install: {device: /dev/own}", "/dev/own"),
+        ("flatcar", IGNITION, IGNITION, "/dev/chosen"),
+        ("LeapMicro", IGNITION, IGNITION, "/dev/chosen"),
+    ] {
+        let setup = setup(family, bootstrap, document);
+        let all = text(&setup.files) + &text(&setup.initrd) + &setup.arguments;
+        assert_eq!(
+            ["/dev/chosen", "/dev/own"].map(|it| all.contains(it)),
+            ["/dev/chosen", "/dev/own"].map(|it| it == disk),
+            "{all}"
+        );
     }
 }

@@ -84,13 +84,35 @@ impl Reconciler for Hosts {
     }
 }
 
+fn hints(host: &PhysicalHost) -> RootDeviceHints {
+    let (asked, device) =
+        (asked(host), |disk: &str| if disk.starts_with('/') { disk.into() } else { format!("/dev/{disk}") });
+    let named =
+        non_empty(&asked.disk).map(|disk| RootDeviceHints { device_name: device(disk), ..RootDeviceHints::default() });
+    host.spec
+        .root_device_hints
+        .as_deref()
+        .cloned()
+        .or(named)
+        .or(asked.target.then(RootDeviceHints::smallest))
+        .unwrap_or_default()
+}
+
+/// The disk that the agent would write, by a name that another kernel gives it too.
+pub fn system_disk(host: &PhysicalHost) -> Result<String, String> {
+    let disks = hardware(host).unwrap_or_default().storage;
+    let chosen = hints(host).choose(&disks)?.find(&disks).cloned().unwrap_or_default();
+    let lasting = chosen.alternate_names.iter().find(|name| name.starts_with("/dev/disk/by-path/")).cloned();
+    let name = lasting.or((disks.len() == 1).then(|| chosen.name.clone()));
+    let is_plain = |name: &String| name.chars().all(|it| it.is_ascii_alphanumeric() || "._:/+-".contains(it));
+    name.filter(is_plain)
+        .ok_or_else(|| format!("Disk {chosen} has no path that an installer could find it by; use a disk image"))
+}
+
 fn wanted(host: &PhysicalHost) -> Wanted {
     let (spec, asked, hardware) = (&host.spec, asked(host), hardware(host));
     let form = if asked.installer { Form::Installer } else { Form::Written };
     let is_claimed = spec.consumer_ref.is_some() && spec.provisioning.is_some();
-    let device = |disk: &str| if disk.starts_with('/') { disk.into() } else { format!("/dev/{disk}") };
-    let named =
-        non_empty(&asked.disk).map(|disk| RootDeviceHints { device_name: device(disk), ..RootDeviceHints::default() });
     Wanted {
         online: is_claimed,
         consumer: spec.consumer_ref.as_ref().map(|user| format!("{} {}", user.kind, user.name)),
@@ -99,13 +121,7 @@ fn wanted(host: &PhysicalHost) -> Wanted {
         inspection: if is_claimed { Inspection::Agent } else { Inspection::Bmc },
         has_inventory: hardware.is_some(),
         disks: hardware.unwrap_or_default().storage,
-        hints: spec
-            .root_device_hints
-            .as_deref()
-            .cloned()
-            .or(named)
-            .or(asked.target.then(RootDeviceHints::smallest))
-            .unwrap_or_default(),
+        hints: hints(host),
         cleaning: if spec.cleaning == Some(HostCleaning::Signatures) {
             Cleaning::SystemDisk
         } else {

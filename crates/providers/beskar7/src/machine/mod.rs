@@ -8,9 +8,9 @@ use std::sync::Arc;
 use corten_api::{
     Meta, Owner, Resource,
     admission::Findings,
-    beskar7::{ASSOCIATED, Beskar7Machine, Beskar7MachineSpec, Beskar7MachineStatus, PhysicalHost, ZONE},
+    beskar7::{ASSOCIATED, Beskar7Machine, Beskar7MachineSpec, Beskar7MachineStatus, HOST, PhysicalHost, ZONE},
     bmc::QUARANTINED,
-    capi::{AddressType, Cluster, MachineAddress},
+    capi::{self, AddressType, Cluster, MachineAddress},
     condition::READY,
     core::{ObjectRef, Secret},
     non_empty,
@@ -27,11 +27,9 @@ use serde_json::json;
 
 use crate::{
     configuration::{Configuration, Inputs, SECRET_KEY},
-    host::{ANNOTATIONS, JOINED, is_inspected, machine_of},
+    host::{ANNOTATIONS, JOINED, is_inspected, machine_of, system_disk},
 };
 
-/// On a machine: its host, as `namespace/name`.
-const HOST: &str = "corten/physical-host";
 /// With the value `true`, a deleted machine does not wait for its server to stop.
 const FORCE_RELEASE: &str = "infrastructure.cluster.x-k8s.io/force-release";
 
@@ -63,7 +61,10 @@ fn awaiting(host: &PhysicalHost, reason: &'static str, doing: &str) -> Wait {
     let name = &host.metadata.name;
     match (host.status.error_message.as_str(), host.status.conditions.get(READY).filter(|ready| !ready.is_true())) {
         ("", Some(ready)) => Wait::on(reason, format!("Host {name} is {doing}. {}", ready.message)),
-        ("", None) => Wait::on(reason, format!("Host {name} is to be {doing}; it must be neither paused nor detached")),
+        ("", None) if [capi::PAUSED, ANNOTATIONS.detached].iter().any(|it| host.metadata.annotation(it).is_some()) => {
+            Wait::on(reason, format!("Host {name} is paused or detached; remove that annotation"))
+        }
+        ("", None) => Wait::on(reason, format!("Host {name} is {doing}")),
         (error, _) => Wait::fault("PhysicalHostError", format!("Host {name} reports: {error}")),
     }
 }
@@ -188,7 +189,7 @@ impl Machines {
         }
         // So that a mistake in it holds no host, and costs no boot.
         if checked.0 != Some(pass.object.metadata.generation) {
-            self.configure(pass, context, "b7://a/b".into()).await?;
+            self.configure(pass, context, None).await?;
             checked.0 = Some(pass.object.metadata.generation);
         }
         self.claim(pass, context).await
@@ -198,7 +199,7 @@ impl Machines {
         &self,
         pass: &mut MachinePass,
         context: &Context,
-        provider_id: String,
+        host: Option<&PhysicalHost>,
     ) -> Result<Configuration, Wait> {
         let Beskar7Machine { metadata, spec, .. } = &*pass.object.clone();
         let mut findings = Findings::default();
@@ -220,7 +221,10 @@ impl Machines {
                 ),
                 None => None,
             };
-            let inputs = Inputs::new(spec, &metadata.name, provider_id, bootstrap, document);
+            let (id, disk) = host.map_or(("b7://a/b".into(), Ok("/dev/sda".into())), |host| {
+                (provider_id(&host.metadata), system_disk(host))
+            });
+            let inputs = Inputs::new(spec, &metadata.name, id, disk, bootstrap, document);
             inputs.and_then(|inputs| inputs.configuration()).map_err(|why| Wait::fault("InvalidConfiguration", why))
         };
         // Nothing tells us when the document has been mended.
@@ -239,7 +243,7 @@ impl Machines {
             }
             return Err(awaiting(host, "HostInspecting", "being inspected"));
         }
-        let configuration = self.configure(pass, context, provider_id(&host.metadata)).await?;
+        let configuration = self.configure(pass, context, Some(host)).await?;
         let (meta, owner) = (&pass.object.metadata, Owner::controlling(Beskar7Machine::KIND, &pass.object.metadata));
         let secret =
             Secret { metadata: meta.child(&format!("{}-install", meta.name), vec![owner], None), ..Secret::default() };
