@@ -2,9 +2,8 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
-use tokio::process::Command;
 
 use crate::{
     Lab,
@@ -33,20 +32,45 @@ impl Lab {
             format!("providers: [{{name: {provider}, type: InfrastructureProvider, url: {}}}]", url.display());
         fs::write(home.join("clusterctl.yaml"), format!("{config}\n{providers}"))?;
 
-        let mut clusterctl = Command::new(tools::program("clusterctl"));
-        clusterctl.env_clear().env("HOME", &home).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").env("GOPROXY", "off");
-        clusterctl.args([
-            "generate",
-            "cluster",
-            cluster,
-            &format!("--infrastructure={provider}:v0.5.0"),
-            "--kubeconfig",
-            &self.kubeconfig,
-        ]);
-        let output = clusterctl.args(flags).arg("--config").arg(home.join("clusterctl.yaml")).output().await?;
-        ensure!(output.status.success(), "clusterctl failed: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(documents(&String::from_utf8(output.stdout)?))
+        let (provider, config) =
+            (format!("--infrastructure={provider}:v0.5.0"), format!("--config={}/clusterctl.yaml", home.display()));
+        Ok(documents(
+            &self
+                .tool("clusterctl", &[&["generate", "cluster", cluster, &provider, &config], flags].concat(), &[])
+                .await?,
+        ))
     }
+}
+
+/// Writes a clusterctl.yaml for every provider under `repository`, and returns the flag that names it.
+pub fn configure(repository: &std::path::Path) -> Result<String> {
+    let mut providers = Vec::new();
+    for provider in fs::read_dir(repository)? {
+        let (folder, label) = provider.map(|it| (it.path(), it.file_name().to_string_lossy().into_owned()))?;
+        let sorts = [
+            ("infrastructure", "Infrastructure"),
+            ("control-plane", "ControlPlane"),
+            ("bootstrap", "Bootstrap"),
+            ("ipam", "IPAM"),
+        ];
+        let (file, sort) = sorts.into_iter().find(|(prefix, _)| label.starts_with(prefix)).unwrap_or(("core", "Core"));
+        let (name, url) =
+            (label.trim_start_matches(&format!("{file}-")), folder.join(format!("latest/{file}-components.yaml")));
+        providers.push(serde_json::json!({ "name": name, "type": format!("{sort}Provider"), "url": url }));
+    }
+    let config = serde_json::json!({ "providers": providers }).to_string();
+    Ok(format!("--config={}", crate::process::write(&scratch("clusterctl")?, "clusterctl.yaml", config)?))
+}
+
+/// Variables for MAAS's plain template.
+pub fn maas_variables() -> String {
+    let of = |role| {
+        format!(
+            "{role}_MACHINE_IMAGE: {}\n{role}_MACHINE_MINCPU: '2'\n{role}_MACHINE_MINMEMORY: '4096'\n",
+            crate::maas::IMAGE
+        )
+    };
+    format!("KUBERNETES_VERSION: v1.34.3\nMAAS_DNS_DOMAIN: maas\n{}{}", of("CONTROL_PLANE"), of("WORKER"))
 }
 
 /// Publishes an image, and returns variables for the Metal3 templates.

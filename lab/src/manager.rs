@@ -32,6 +32,11 @@ impl Launch {
         Ok(launch.env("KUBECONFIG", &kubeconfig).env("HTTPS_PROXY", &lab.network.url).env("NO_PROXY", "127.0.0.1"))
     }
 
+    /// The same manager, for another management cluster.
+    pub fn against(self, access: &Access) -> Result<Self> {
+        Ok(self.env("KUBECONFIG", &write(&scratch("corten")?, "kubeconfig", access.kubeconfig())?))
+    }
+
     /// A flag replaces an earlier one of the same name.
     pub fn args<T: AsRef<str>>(mut self, flags: impl IntoIterator<Item = T>) -> Self {
         for flag in flags {

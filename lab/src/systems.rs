@@ -106,6 +106,12 @@ impl Systems {
         let mut known = HashMap::new();
         let visit = |name: &str, address: Option<Value>| {
             let freed = match address {
+                Some(address)
+                    if address["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/delete-for-move"]
+                        .is_string() =>
+                {
+                    known.remove(name).and(None)
+                }
                 Some(address) => {
                     known.insert(name.to_owned(), address["spec"]["address"].as_str()?.to_owned()).and(None)
                 }

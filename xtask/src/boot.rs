@@ -23,12 +23,16 @@ pub struct BootImage {
     pub kernel_arguments: String,
 }
 
-/// Builds the static agent, and returns its path.
-pub fn agent() -> Result<PathBuf> {
+/// Returns the program's path.
+pub fn build_static(package: &str, profile: &str) -> Result<PathBuf> {
     let mut build = cargo("build");
-    build.args(["--locked", "--package", "corten-agent", "--profile", "agent", "--target", TARGET]);
+    build.args(["--locked", "--package", package, "--profile", profile, "--target", TARGET]);
     run(build.env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-C target-feature=+crt-static"))?;
-    Ok(target_folder()?.join(TARGET).join("agent/corten-agent"))
+    Ok(target_folder()?.join(TARGET).join(profile).join(package))
+}
+
+pub fn agent() -> Result<PathBuf> {
+    build_static("corten-agent", "agent")
 }
 
 impl BootImage {

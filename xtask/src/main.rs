@@ -2,6 +2,7 @@
 
 mod boot;
 mod conda;
+mod release;
 mod tools;
 
 use std::{
@@ -23,10 +24,12 @@ enum Task {
     /// Run the benchmarks on a release build
     #[command(disable_help_flag = true)]
     Bench(Rest),
-    /// Run the tests that need root: `hosted` runs real pods, and `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU [default: all]
+    /// Run the tests that need root: `hosted` and `release` run real pods, and `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU [default: all]
     E2e(Rest),
     /// Build the agent's boot image, as boot.iso in the target folder. Needs Debian
     BootImage(boot::BootImage),
+    /// Build everything that is shipped, under dist/. Needs Debian
+    Release(release::Release),
     /// Run rustfmt, clippy and `cargo check`
     Lint,
     /// Install the lab's tools and print the folder that holds them
@@ -57,13 +60,14 @@ fn perform(task: Task) -> Result<()> {
         Task::Demo(rest) => run(lab("dev", "demo")?.args(rest.args)),
         Task::Bench(rest) => run(lab("release", "bench")?.args(rest.args).env("CORTEN_AGENT", boot::agent()?)),
         Task::E2e(rest) if rest.args.is_empty() => {
-            ["hosted", "boot", "beskar7"].into_iter().try_for_each(|part| e2e(&[part.into()]))
+            ["hosted", "release", "boot", "beskar7"].into_iter().try_for_each(|part| e2e(&[part.into()]))
         }
         Task::E2e(rest) => e2e(&rest.args),
         Task::BootImage(options) => {
             let output = target_folder()?.join("boot.iso");
             options.build(&output).map(|()| println!("{}", output.display()))
         }
+        Task::Release(options) => options.build(project().join("dist")).map(|folder| println!("{}", folder.display())),
         Task::Test(rest) => test(&rest),
         Task::Lint => {
             run(cargo("fmt").args(["--all", "--check"]))?;
@@ -80,7 +84,7 @@ fn perform(task: Task) -> Result<()> {
 fn test(rest: &Rest) -> Result<()> {
     let tools = tools::install()?;
     // Tests that need something from outside are marked as ignored, so that without it they count as skipped.
-    let has_cloud_init = tools::unpack_cloud_init(&tools).inspect_err(|error| eprintln!("{error:#}")).is_ok();
+    let unpacks = |package| tools::unpack_debian(&tools, package).inspect_err(|error| eprintln!("{error:#}")).is_ok();
     let test = |filter: &[&str]| {
         run(cargo("test")
             .args(PRODUCT_AND_LAB)
@@ -93,8 +97,11 @@ fn test(rest: &Rest) -> Result<()> {
     };
     // By a word in their names.
     let has = |programs: &[&str]| programs.iter().all(|program| tools::is_on_path(program));
-    let needs =
-        [("cloud_init", has_cloud_init), ("qemu_img", has(&["qemu-img", "qemu-io", "xorriso", "xz", "zstd", "bzip2"]))];
+    let needs = [
+        ("cloud_init", unpacks("cloud-init")),
+        ("promtool", unpacks("prometheus")),
+        ("qemu_img", has(&["qemu-img", "qemu-io", "xorriso", "xz", "zstd", "bzip2"])),
+    ];
     let words = |met: bool| needs.iter().filter(move |(_, is_met)| *is_met == met).map(|(word, _)| *word);
     words(false).for_each(|word| eprintln!("Skipping the tests named *{word}*, for lack of their programs"));
     if std::env::var_os("CORTEN_SHARED").is_some() {
@@ -113,6 +120,8 @@ fn e2e(arguments: &[String]) -> Result<()> {
     let tools = tools::install()?;
     if arguments[0] == "hosted" {
         tools::install_previous()?;
+    } else if arguments[0] == "release" {
+        release::Release::lean().build(tools.join("dist"))?;
     } else {
         boot::BootImage::lean().refresh(&tools)?;
         boot::refresh(&tools, "system-image", "debian.raw.zst")?;

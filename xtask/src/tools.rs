@@ -10,8 +10,14 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{conda, run};
 
-const CONDA: &[&str] =
-    &["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "go-nocgo=1.26", "python=3.11", "pip"];
+const CONDA: &[&str] = &[
+    "kubernetes-server==1.34.3",
+    "kubernetes-client==1.34.3",
+    "kubernetes-helm=3",
+    "go-nocgo=1.26",
+    "python=3.11",
+    "pip",
+];
 /// One minor version earlier, to upgrade from.
 const PREVIOUS: &str = "kubernetes-server==1.33.4";
 const PYPI: &[&str] = &[
@@ -61,11 +67,11 @@ pub fn install_previous() -> Result<()> {
     step(&prefix, "conda-forge", PREVIOUS, "", || conda::install(&[PREVIOUS], &prefix, &downloads))
 }
 
-/// Unpacks Debian's cloud-init, which no other registry has, without installing it on this machine.
-pub fn unpack_cloud_init(prefix: &Path) -> Result<()> {
-    step(prefix, "Debian", "cloud-init", "", || {
-        let script = "rm -rf cloud-init && apt-get -q download cloud-init && dpkg-deb -x cloud-init_*.deb cloud-init && rm cloud-init_*.deb";
-        run(Command::new("sh").args(["-c", script]).current_dir(prefix))
+/// Unpacks a package that no other registry has, without installing it on this machine.
+pub fn unpack_debian(prefix: &Path, package: &str) -> Result<()> {
+    step(prefix, &format!("Debian's {package}"), package, "", || {
+        let script = "rm -rf $0 && apt-get -q download $0 && dpkg-deb -x $0_*.deb $0 && rm $0_*.deb";
+        run(Command::new("sh").args(["-c", script, package]).current_dir(prefix))
     })
 }
 

@@ -13,7 +13,7 @@ use crate::{
 /// On everything that `corten install` creates.
 pub const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "corten");
 
-/// Names the provider that a CRD or webhook configuration belongs to.
+/// Names the provider that a CRD or webhook configuration belongs to. Helm leaves it alone, unlike `MANAGED_BY`.
 pub const PROVIDER: &str = "corten/provider";
 
 pub struct Definition {
@@ -148,6 +148,10 @@ impl Definition {
         if self.older.is_some() {
             let webhook = json!({ "conversionReviewVersions": ["v1"], "clientConfig": converter });
             crd["spec"]["conversion"] = json!({ "strategy": "Webhook", "webhook": webhook });
+        }
+        // clusterctl would take "data" for its own plural.
+        if kind.plural.ends_with("datas") {
+            crd["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/skip-crd-name-preflight-check"] = json!("");
         }
         if self.moves_by_itself {
             crd["metadata"]["labels"][crate::capi::MOVE] = json!("");

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use corten_controller::{Kube, Leadership};
 use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 
 #[derive(clap::Args)]
@@ -16,6 +17,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// For a command, which holds no Lease.
+    pub async fn kube(&self) -> Result<Kube> {
+        Ok(Kube::new(self.config().await?, Leadership::uncontested())?)
+    }
+
     pub async fn config(&self) -> Result<Config> {
         let kubeconfig = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path).with_context(|| format!("cannot use {}", path.display()))?,

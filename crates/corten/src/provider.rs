@@ -43,6 +43,11 @@ pub struct Description {
 }
 
 impl Provider {
+    /// Whether another project's operator can stand in for it, beside our other providers.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Hosts | Self::Tenants)
+    }
+
     pub fn describe(self) -> Description {
         let plain = |name, label, definitions, permissions| Description {
             name,

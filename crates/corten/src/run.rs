@@ -21,6 +21,9 @@ use crate::{
 pub struct Run {
     #[command(flatten)]
     choice: Choice,
+    /// With false, leave `hosts` and `tenants` to the Bare Metal Operator and Steward
+    #[arg(long, default_value_t = true, action = clap::ArgAction::Set, value_name = "BOOL")]
+    engines: bool,
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
@@ -40,17 +43,20 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn execute(self) -> Result<()> {
+    pub async fn execute(mut self) -> Result<()> {
         self.logging.start();
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let descriptions = self.choice.descriptions();
+        self.servers.boot_address.take_if(|host| *host == url::Host::<String>::Ipv4(std::net::Ipv4Addr::UNSPECIFIED));
+        let mut providers = self.choice.providers();
+        providers.retain(|provider| self.engines || !provider.is_optional());
+        let descriptions: Vec<_> = providers.iter().map(|provider| provider.describe()).collect();
         let names: Vec<_> = descriptions.iter().map(|description| description.name).collect();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), providers = names.join(","), "starting");
 
         let mut manager = Manager::new(self.connection.config().await?, self.settings, names)?;
         let workloads = Workloads::new(&manager);
         let fleet = Fleet::start(&mut manager, self.servers, HOST_KINDS).await?;
-        for (provider, description) in self.choice.providers().into_iter().zip(&descriptions) {
+        for (provider, description) in providers.into_iter().zip(&descriptions) {
             if description.is_engine
                 && let Some(crd) = foreign_crds(&manager.kube, &description.definitions).await?.first()
             {

@@ -8,7 +8,7 @@ use corten_controller::duration;
 #[group(id = "provision")]
 #[command(next_help_heading = "Servers")]
 pub struct Settings {
-    /// The address or name at which BMCs and servers reach the boot server. Without it, no server is booted
+    /// The address or name at which BMCs and servers reach the boot server. Without it, or with 0.0.0.0, no server is booted
     #[arg(long, value_name = "HOST", value_parser = host)]
     pub boot_address: Option<url::Host>,
     /// The address on which the boot server listens

@@ -90,6 +90,7 @@ pub async fn run(corten: &Path, wanted: &[String]) -> Result<()> {
 async fn claim(site: &Site, name: &str, bmc: &Bmc, mut spec: Value, document: Option<&str>) {
     let mut host = site.rack.enrol_physical(name, bmc).await;
     host["metadata"]["labels"] = json!({ "case": name });
+    host["spec"]["rootDeviceHints"] = json!({ "serialNumber": "system" });
     site.api.apply(host).await;
     spec["hostSelector"] = json!({ "matchLabels": { "case": name } });
     if let Some(text) = document {

@@ -3,6 +3,7 @@
 mod beskar7;
 mod boot;
 mod hosted;
+mod release;
 mod site;
 
 use std::path::Path;
@@ -23,6 +24,7 @@ pub struct E2e {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Part {
     Hosted,
+    Release,
     Boot,
     Beskar7,
 }
@@ -31,10 +33,11 @@ impl E2e {
     pub async fn run(self, corten: &Path) -> Result<()> {
         match (self.part, self.in_site) {
             (Part::Hosted, true) => hosted::run(corten).await,
+            (Part::Release, true) => release::run().await,
             (Part::Boot, true) => boot::run(corten, &self.cases).await,
             (Part::Beskar7, true) => beskar7::run(corten, &self.cases).await,
             (part, false) => {
-                let site = if matches!(part, Part::Hosted) { Site::PODS } else { Site::SERVERS };
+                let site = if matches!(part, Part::Hosted | Part::Release) { Site::PODS } else { Site::SERVERS };
                 let arguments: Vec<_> = std::env::args().skip(1).chain(["--in-site".into()]).collect();
                 ensure!(site.run(&arguments)?.success(), "it failed; CORTEN_KEEP_LOGS=1 keeps the logs");
                 Ok(())

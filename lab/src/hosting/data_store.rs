@@ -24,7 +24,7 @@ impl DataStore {
     pub async fn start() -> Result<Self> {
         let (folder, authority, endpoint) =
             (scratch("datastore")?, Pair::authority()?, format!("127.0.0.1:{}", free_port()));
-        let (serving, root) = (authority.sign(&[])?, authority.sign_client("root")?);
+        let (serving, root) = (authority.sign(&["localhost"])?, authority.sign_client("root")?);
         let mut command: Command = Etcd::command(&folder, &format!("https://{endpoint}"));
         command.args([
             "--client-cert-auth".into(),

@@ -16,6 +16,9 @@ use crate::{
     tools,
 };
 
+/// Where pods find it.
+pub const SERVICE_ADDRESS: &str = "10.96.0.1";
+
 pub struct Etcd {
     url: String,
     _process: Process,
@@ -57,7 +60,7 @@ impl ApiServer {
         static SIGNING_KEY: LazyLock<String> =
             LazyLock::new(|| KeyPair::generate_for(&PKCS_RSA_SHA256).expect("an RSA key").serialize_pem());
         let (folder, port, token) = (scratch("apiserver")?, free_port(), format!("{:032x}", rand::random::<u128>()));
-        let serving = authority.sign(&[host])?;
+        let serving = authority.sign(&[host, SERVICE_ADDRESS])?;
         let signing_key = write(&folder, "sa.key", &*SIGNING_KEY)?;
         let mut command = Command::new(tools::program("kube-apiserver"));
         command.args([
@@ -76,9 +79,11 @@ impl ApiServer {
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--authorization-mode=RBAC",
-            "--disable-admission-plugins=ServiceAccount",
             "--kubelet-preferred-address-types=InternalIP",
         ]);
+        // Only a real kubelet needs the token that it mounts.
+        command
+            .args(std::env::var_os("LAB_HAS_PODS").is_none().then_some("--disable-admission-plugins=ServiceAccount"));
         let process = Process::spawn(command.env_clear(), folder.join("kube-apiserver.log"))?;
         let admin = Access {
             url: format!("https://127.0.0.1:{port}"),
@@ -94,13 +99,13 @@ impl ApiServer {
         Self { admin, port, _process: process, _etcd: None }
     }
 
-    /// It finds new kinds only every 30 s, so start it after the CRDs.
     pub fn run_controllers(&self, controllers: &str) -> Result<Process> {
         let folder = scratch("controller-manager")?;
         let mut command = Command::new(tools::program("kube-controller-manager"));
         command.args([
             &format!("--kubeconfig={}", write(&folder, "kubeconfig", self.admin.kubeconfig())?),
             &format!("--controllers={controllers}"),
+            &format!("--root-ca-file={}", write(&folder, "ca.crt", &self.admin.authority)?),
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",

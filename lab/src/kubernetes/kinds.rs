@@ -7,6 +7,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "PodDisruptionBudget" => "policy/v1",
         "TenantControlPlane" | "DataStore" => "steward.butlerlabs.dev/v1alpha1",
         _ if kind.starts_with("Steward") => "controlplane.cluster.x-k8s.io/v1alpha1",
+        "EndpointSlice" => "discovery.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "KubeadmControlPlane" | "KubeadmControlPlaneTemplate" => "controlplane.cluster.x-k8s.io/v1beta2",
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",

@@ -38,6 +38,8 @@ pub enum Tier {
     Cluster,
 }
 
+type Shared = OnceCell<Result<Arc<Lab>, String>>;
+
 pub struct Lab {
     pub tier: Tier,
     pub corten: PathBuf,
@@ -58,25 +60,43 @@ pub struct Lab {
 impl Lab {
     /// The one lab of a tier that all tests share. One manager serves its webhooks, and each test runs another.
     pub async fn shared(tier: Tier, corten: &'static str) -> Arc<Self> {
-        static LABS: [OnceCell<Result<Arc<Lab>, String>>; 3] = [const { OnceCell::const_new() }; 3];
+        static LABS: [Shared; 3] = [const { OnceCell::const_new() }; 3];
+        Self::share(&LABS[tier as usize], tier, corten, None).await
+    }
+
+    /// A second management cluster of the cluster tier, which reaches the same servers.
+    pub async fn twin(corten: &'static str) -> Arc<Self> {
+        static TWIN: Shared = OnceCell::const_new();
+        let network = Self::shared(Tier::Cluster, corten).await.network.clone();
+        Self::share(&TWIN, Tier::Cluster, corten, Some(network)).await
+    }
+
+    async fn share(cell: &Shared, tier: Tier, corten: &'static str, network: Option<Arc<Network>>) -> Arc<Self> {
         let start = async || {
             let (sender, receiver) = tokio::sync::oneshot::channel();
             std::thread::spawn(move || {
-                let started = BACKGROUND
-                    .block_on(async { Self::start(tier, corten.as_ref()).await?.with_webhook_server().await });
+                let started = BACKGROUND.block_on(async {
+                    Self::on(network, tier, corten.as_ref()).await?.installed().await?.with_webhook_server().await
+                });
                 let _ = sender.send(started.map(Arc::new).map_err(|error| format!("{error:#}")));
             });
             receiver.await.unwrap_or_else(|_| Err("see the panic above".into()))
         };
-        LABS[tier as usize]
-            .get_or_init(start)
-            .await
-            .clone()
-            .unwrap_or_else(|error| panic!("the lab did not start: {error}"))
+        cell.get_or_init(start).await.clone().unwrap_or_else(|error| panic!("the lab did not start: {error}"))
     }
 
     pub async fn start(tier: Tier, corten: &Path) -> Result<Self> {
-        let (authority, etcd, network) = (Pair::authority()?, Etcd::start().await?, Network::start().await?);
+        Self::blank(tier, corten).await?.installed().await
+    }
+
+    /// Without corten.
+    pub async fn blank(tier: Tier, corten: &Path) -> Result<Self> {
+        Self::on(None, tier, corten).await
+    }
+
+    async fn on(network: Option<Arc<Network>>, tier: Tier, corten: &Path) -> Result<Self> {
+        let (authority, etcd) = (Pair::authority()?, Etcd::start().await?);
+        let network = if let Some(network) = network { network } else { Network::start().await? };
         let server = ApiServer::start(etcd.clone(), &authority, "localhost").await?;
         let (admin, api) = (server.admin.clone(), server.admin.api("corten-system"));
         let processes = match tier {
@@ -86,7 +106,7 @@ impl Lab {
         if tier == Tier::Operator {
             crate::operator::install_crd(&api).await?;
         }
-        let mut lab = Self {
+        Ok(Self {
             tier,
             corten: corten.into(),
             kubeconfig: write(&scratch("admin")?, "kubeconfig", admin.kubeconfig())?,
@@ -98,17 +118,46 @@ impl Lab {
             server,
             _processes: processes,
             webhook_server: None,
-        };
-        let installed = lab.install().await?;
-        ensure!(installed.status.success(), "corten install failed: {}", String::from_utf8_lossy(&installed.stderr));
-        lab._processes.push(lab.run_controllers("garbagecollector,namespace,clusterrole-aggregation")?);
+        })
+    }
 
-        let request = json!({ "spec": { "expirationSeconds": 7 * 24 * 3600 } });
-        let (issued, _) = api
-            .send(Method::POST, &format!("{}/corten/token", api.path("ServiceAccount")), "application/json", &request)
-            .await?;
-        lab.service_account.token = issued["status"]["token"].as_str().context("no token was issued")?.into();
-        Ok(lab)
+    async fn installed(mut self) -> Result<Self> {
+        let installed = self.install().await?;
+        ensure!(installed.status.success(), "corten install failed: {}", String::from_utf8_lossy(&installed.stderr));
+        self._processes.push(self.collect_garbage()?);
+        self.service_account = self.sign_in().await?;
+        Ok(self)
+    }
+
+    /// It finds new kinds only every 30 s, so start it after the CRDs.
+    pub fn collect_garbage(&self) -> Result<Process> {
+        self.run_controllers("garbagecollector,namespace,clusterrole-aggregation")
+    }
+
+    /// As corten's own service account.
+    pub async fn sign_in(&self) -> Result<Access> {
+        let (api, request) =
+            (self.admin.api("corten-system"), json!({ "spec": { "expirationSeconds": 7 * 24 * 3600 } }));
+        let path = format!("{}/corten/token", api.path("ServiceAccount"));
+        let (issued, _) = api.send(Method::POST, &path, "application/json", &request).await?;
+        Ok(Access {
+            token: issued["status"]["token"].as_str().context("no token was issued")?.into(),
+            ..self.admin.clone()
+        })
+    }
+
+    /// Runs one of the lab's tools against this cluster, and returns what it prints.
+    pub async fn tool(&self, program: &str, arguments: &[&str], variables: &[(&str, &str)]) -> Result<String> {
+        let mut command = Command::new(crate::tools::program(program));
+        command.env_clear().env("HOME", scratch("home")?).env("KUBECONFIG", &self.kubeconfig).kill_on_drop(true);
+        command.envs([("CLUSTERCTL_DISABLE_VERSIONCHECK", "true"), ("GOPROXY", "off")]).envs(variables.iter().copied());
+        let output = command.args(arguments).output().await?;
+        ensure!(
+            output.status.success(),
+            "{program} failed: {}",
+            String::from_utf8_lossy(&[output.stderr, output.stdout].concat())
+        );
+        Ok(String::from_utf8(output.stdout)?)
     }
 
     async fn with_webhook_server(mut self) -> Result<Self> {
@@ -116,6 +165,11 @@ impl Lab {
             Launch::new(&self, &self.service_account)?.serving_webhooks(&self).args(["--namespace=corten-system"]);
         self.webhook_server = Some(launch.start().await?);
         Ok(self)
+    }
+
+    /// The HTTP proxy that leads to workload clusters.
+    pub fn proxy(&self) -> &str {
+        &self.network.url
     }
 
     /// `corten` with an administrator's kubeconfig and nothing else in its environment.

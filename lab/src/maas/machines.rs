@@ -74,10 +74,11 @@ pub fn visible<'a>(state: &'a mut State, call: &Call, id: &str) -> Result<&'a mu
 
 /// Finds the server that a write names, noting a write to one that the caller's tool did not allocate.
 fn writable<'a>(state: &'a mut State, call: &Call, id: &str) -> Result<&'a mut Server, Reply> {
-    if state
-        .servers
-        .iter()
-        .any(|server| server.id == id && server.tenancy.agent_name.is_empty() && server.status != Status::Releasing)
+    if !state.handed_over.iter().any(|it| it == id)
+        && state
+            .servers
+            .iter()
+            .any(|server| server.id == id && server.tenancy.agent_name.is_empty() && server.status != Status::Releasing)
     {
         state
             .misdeeds

@@ -181,6 +181,8 @@ pub struct State {
     pub keys: BTreeMap<String, String>,
     /// Deployments and erasures stay under way until this is cleared.
     pub stalled: bool,
+    /// Servers that the client may write to, though it did not allocate them.
+    pub handed_over: Vec<String>,
     /// What a careful client would never have done.
     pub misdeeds: Vec<String>,
     pub(super) next_record: u32,

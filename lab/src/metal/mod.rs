@@ -106,7 +106,7 @@ impl Workings {
         };
         let processes = vec![
             lab.run_controllers(
-                "deployment,replicaset,statefulset,persistentvolume-binder,endpointslice,disruption,nodelifecycle",
+                "deployment,replicaset,statefulset,persistentvolume-binder,endpointslice,disruption,nodelifecycle,serviceaccount,root-ca-cert-publisher",
             )?,
             spawn("kube-scheduler", "--leader-elect=false --secure-port=0")?,
             // Connection tracking's limits are the whole machine's.
@@ -118,6 +118,24 @@ impl Workings {
         ];
         Ok(Self { node, _processes: processes, _names: AbortOnDropHandle::new(tokio::spawn(serve_names(api))) })
     }
+}
+
+/// Offers a URL on loopback to pods, and returns it as they reach it.
+pub async fn expose(url: &str) -> Result<String> {
+    let port = reqwest::Url::parse(url)?.port().context("no port")?;
+    let listener = tokio::net::TcpListener::bind((ADDRESS, port)).await?;
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                tokio::io::copy_bidirectional(
+                    &mut client,
+                    &mut tokio::net::TcpStream::connect(("127.0.0.1", port)).await?,
+                )
+                .await
+            });
+        }
+    });
+    Ok(url.replace("127.0.0.1", ADDRESS))
 }
 
 /// DNS for the pods of StatefulSets.

@@ -29,4 +29,4 @@ route add default via 10.200.0.${numbers#*:}
 EOF
 done
 
-"$@"
+LAB_HAS_PODS=1 "$@"

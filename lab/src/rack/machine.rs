@@ -187,7 +187,9 @@ impl StandIn {
 
     /// Finds the ticket as the kernel would, in a cpio archive.
     fn boot_medium(&self, medium: &[u8]) -> Result<(Booted, Running)> {
-        let Some(at) = medium.windows(6).position(|bytes| bytes == b"070701") else {
+        let Some(at) =
+            memchr::memmem::find_iter(medium, b"070701").find(|at| medium[at + 110..].starts_with(b"ticket.json"))
+        else {
             return Ok((Booted::Medium, Box::new(())));
         };
         let field =

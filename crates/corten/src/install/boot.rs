@@ -9,11 +9,11 @@ const TFTP: u16 = 69;
 const TFTP_IN_POD: u16 = 6169;
 const IMAGES: &str = "/images";
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Parser)]
 #[command(next_help_heading = "Boot server")]
 pub struct Exposure {
     /// Where BMCs and servers reach the boot server. A Service of type LoadBalancer asks for it, if it is an IP address
-    #[arg(long, value_name = "HOST", value_parser = corten_provision::host, conflicts_with = "webhook_url")]
+    #[arg(long, value_name = "HOST", value_parser = corten_provision::host)]
     boot_address: Option<url::Host>,
     /// Make it the Service's external IP instead; it must already lead to a node
     #[arg(long, requires = "boot_address")]

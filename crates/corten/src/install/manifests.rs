@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use corten_api::{
     Kind, Resource,
     core::{CRD, MutatingWebhooks, NAMESPACE, ValidatingWebhooks},
-    crd::{MANAGED_BY, PROVIDER},
+    crd::{Definition, MANAGED_BY, PROVIDER},
     loose::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, Deployment, Manifest, ROLE, ROLE_BINDING, SERVICE_ACCOUNT, Service},
     rbac::Permission,
 };
@@ -17,7 +17,7 @@ use crate::provider::Description;
 
 pub const NAME: &str = "corten";
 const WEBHOOK_SERVICE: &str = "corten-webhooks";
-const BOOT_SERVICE: &str = "corten-boot";
+pub const BOOT_SERVICE: &str = "corten-boot";
 pub const DEPLOYMENT: Kind = Deployment::KIND;
 
 /// Where the manager runs.
@@ -30,45 +30,60 @@ pub struct Installation {
     pub namespace: String,
     pub providers: Vec<Description>,
     pub placement: Placement,
+    /// Of clusterctl's provider, such as `capmaas`, if it is one of several. It then has one replica, and its own roles.
+    pub short_name: Option<&'static str>,
 }
 
 impl Installation {
     pub fn manifests(&self) -> anyhow::Result<Vec<Manifest>> {
-        let mut namespace = self.manifest(NAMESPACE, &self.namespace, json!({}));
-        if matches!(&self.placement, Placement::InCluster { boot, .. } if boot.is_on_node()) {
-            namespace = namespace.labelled("pod-security.kubernetes.io/enforce", "privileged");
-        }
-        let mut all = vec![namespace];
-        for provider in &self.providers {
-            for definition in &provider.definitions {
-                let mut crd = definition.crd(provider.label, self.client(&conversion_path(definition.kind)));
-                crd["metadata"]["labels"][PROVIDER] = json!(provider.name);
-                all.push(self.manifest(CRD, &definition.kind.crd_name(), crd));
-            }
-        }
-        all.push(self.manifest(SERVICE_ACCOUNT, NAME, json!({})));
+        let is_on_node = matches!(&self.placement, Placement::InCluster { boot, .. } if boot.is_on_node());
+        let profile = if is_on_node { "privileged" } else { "restricted" };
+        let namespace = self
+            .manifest(NAMESPACE, &self.namespace, json!({}))
+            .labelled("pod-security.kubernetes.io/enforce", profile);
+        let of_providers = self.providers.iter().flat_map(|provider| self.of_provider(provider));
+        Ok([namespace].into_iter().chain(self.common()).chain(of_providers).chain(self.manager()?).collect())
+    }
+
+    /// What any choice of providers needs, in the namespace.
+    pub fn common(&self) -> Vec<Manifest> {
         let (everywhere, at_home) = corten_controller::permissions();
-        all.extend(self.role(NAME, rules(&everywhere), false));
+        let mut all = vec![self.manifest(SERVICE_ACCOUNT, NAME, json!({}))];
+        all.extend(self.role(&self.prefix(), rules(&everywhere), false));
         all.extend(self.role(NAME, rules(&at_home), true));
-        for provider in &self.providers {
-            all.extend(self.provider_role(provider));
-            if let Some((namespace, account, permission)) = &provider.grant {
-                let name = format!("{NAME}-{}-for-{account}", provider.name);
-                all.extend(self.role_for(namespace, account, &name, rules(std::slice::from_ref(permission)), false));
-            }
-            all.extend(self.webhooks(provider));
+        all.extend(matches!(self.placement, Placement::InCluster { .. }).then(|| self.service()));
+        all
+    }
+
+    pub fn of_provider(&self, provider: &Description) -> Vec<Manifest> {
+        let crd = |definition: &Definition| {
+            let crd = definition.crd(provider.label, self.client(&conversion_path(definition.kind)));
+            self.manifest(CRD, &definition.kind.crd_name(), crd).labelled(PROVIDER, provider.name)
+        };
+        let mut all: Vec<_> = provider.definitions.iter().map(crd).chain(self.provider_role(provider)).collect();
+        if let Some((namespace, account, permission)) = &provider.grant {
+            let name = format!("{}-{}-for-{account}", self.prefix(), provider.name);
+            all.extend(self.role_for(namespace, account, &name, rules(std::slice::from_ref(permission)), false));
         }
-        if let Placement::InCluster { image, flags, boot } = &self.placement {
-            all.push(self.service());
-            if let Some(mut spec) = boot.service()? {
-                spec["selector"] = pod_labels();
-                all.push(self.manifest(Service::KIND, BOOT_SERVICE, json!({ "spec": spec })));
-            }
-            let mut deployment = self.deployment(image, &[&boot.flags(), &flags[..]].concat());
-            boot.adapt(&mut deployment.object["spec"]);
-            all.push(deployment);
-        }
-        Ok(all)
+        all.extend(self.webhooks(provider));
+        all
+    }
+
+    /// The Deployment, after the boot server's Service if there is one.
+    pub fn manager(&self) -> anyhow::Result<Vec<Manifest>> {
+        let Placement::InCluster { image, flags, boot } = &self.placement else { return Ok(Vec::new()) };
+        let service = boot.service()?.map(|mut spec| {
+            spec["selector"] = pod_labels();
+            self.manifest(Service::KIND, BOOT_SERVICE, json!({ "spec": spec }))
+        });
+        let mut deployment = self.deployment(image, &[&boot.flags(), &flags[..]].concat());
+        boot.adapt(&mut deployment.object["spec"]);
+        Ok(service.into_iter().chain([deployment]).collect())
+    }
+
+    /// clusterctl removes a ClusterRole only if its name starts with the namespace.
+    fn prefix(&self) -> String {
+        self.short_name.map_or(NAME.into(), |_| self.namespace.clone() + "-" + NAME)
     }
 
     pub fn manifest(&self, kind: Kind, name: &str, object: Value) -> Manifest {
@@ -76,13 +91,12 @@ impl Installation {
     }
 
     fn provider_role(&self, provider: &Description) -> [Manifest; 2] {
-        let name = format!("{NAME}-{}", provider.name);
         let mut rules = rules(&provider.permissions);
         // The manager puts its CA into its own webhook configurations and CRDs, and no others.
         rules.push(json!({
             "apiGroups": [ValidatingWebhooks::KIND.group],
             "resources": [MutatingWebhooks::KIND.plural, ValidatingWebhooks::KIND.plural],
-            "resourceNames": [name],
+            "resourceNames": [webhooks_name(provider)],
             "verbs": ["patch"],
         }));
         let converted: Vec<_> =
@@ -90,7 +104,7 @@ impl Installation {
         if !converted.is_empty() {
             rules.push(json!({ "apiGroups": [CRD.group], "resources": [CRD.plural], "resourceNames": converted, "verbs": ["patch"] }));
         }
-        self.role(&name, rules, false)
+        self.role(&format!("{}-{}", self.prefix(), provider.name), rules, false)
     }
 
     fn role(&self, name: &str, rules: Vec<Value>, namespaced: bool) -> [Manifest; 2] {
@@ -142,7 +156,7 @@ impl Installation {
             .filter(|(_, webhooks)| !webhooks.is_empty())
             .map(|(kind, webhooks)| {
                 let object = json!({ "metadata": { "labels": { PROVIDER: provider.name } }, "webhooks": webhooks });
-                self.manifest(kind, &format!("{NAME}-{}", provider.name), object)
+                self.manifest(kind, &webhooks_name(provider), object)
             })
             .collect()
     }
@@ -180,26 +194,34 @@ impl Installation {
             ],
             "livenessProbe": probe("/healthz"),
             "readinessProbe": probe("/readyz"),
-            "resources": { "requests": { "cpu": "10m", "memory": "50Mi" } },
+            // Enough for a thousand machines, and a limit that is far off for ten thousand.
+            "resources": { "requests": { "cpu": "10m", "memory": "50Mi" }, "limits": { "memory": "512Mi" } },
             "securityContext": { "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": { "drop": ["ALL"] } },
         });
         let pod = json!({
             "serviceAccountName": NAME,
             "securityContext": { "runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": { "type": "RuntimeDefault" } },
             "tolerations": [{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }],
+            "topologySpreadConstraints": [{
+                "maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": { "matchLabels": pod_labels() },
+            }],
             "containers": [container],
             "volumes": [{ "name": "files", "configMap": { "name": "corten-files", "optional": true } }, { "name": "scratch", "emptyDir": {} }],
         });
         let template = json!({ "metadata": { "labels": pod_labels() }, "spec": pod });
-        self.manifest(
-            DEPLOYMENT,
-            NAME,
-            json!({ "spec": { "replicas": 2, "selector": { "matchLabels": pod_labels() }, "template": template } }),
-        )
+        let (name, replicas) =
+            self.short_name.map_or((NAME.into(), 2), |short| (format!("{short}-controller-manager"), 1));
+        let spec = json!({ "replicas": replicas, "selector": { "matchLabels": pod_labels() }, "template": template });
+        self.manifest(DEPLOYMENT, &name, json!({ "spec": spec }))
     }
 }
 
-fn pod_labels() -> Value {
+pub fn webhooks_name(provider: &Description) -> String {
+    format!("{NAME}-{}", provider.name)
+}
+
+pub fn pod_labels() -> Value {
     json!({ "app.kubernetes.io/name": NAME })
 }
 

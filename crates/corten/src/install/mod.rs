@@ -1,19 +1,20 @@
 //! `corten install`: prints the manifests, or applies them and waits.
 
-mod boot;
-mod manifests;
+pub mod boot;
+pub mod manifests;
+pub mod monitoring;
 
 use std::{io::Write, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use corten_api::{
     Key, Resource,
-    core::{CRD, Crd, Secret},
-    crd::{Definition, MANAGED_BY},
+    core::{CRD, Crd, Secret, ValidatingWebhooks},
+    crd::{Definition, MANAGED_BY, PROVIDER},
     loose::{Any, Manifest},
     steward::DataStore,
 };
-use corten_controller::{DEFAULT_NAMESPACE, Kube, Leadership, duration};
+use corten_controller::{DEFAULT_NAMESPACE, Kube, duration};
 use corten_tenants::managed_etcd;
 use manifests::{DEPLOYMENT, Installation, NAME, Placement};
 use serde::de::IgnoredAny;
@@ -21,23 +22,45 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
-use crate::{connection::Connection, provider::Choice};
+use crate::{
+    connection::Connection,
+    images,
+    provider::{Choice, Description},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "If MAAS_ENDPOINT and MAAS_API_KEY are set, they are stored as the default MAAS credentials. \
                         --print never includes them.")]
 pub struct Install {
+    /// Write the YAML to standard output instead; needs no cluster
+    #[arg(long)]
+    print: bool,
+    /// Install that etcd and nothing else, beside a manager that Helm or clusterctl has installed
+    #[arg(long, requires = "datastore")]
+    datastore_only: bool,
     #[command(flatten)]
-    choice: Choice,
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub choice: Choice,
     /// The manager's container image
-    #[arg(long, value_name = "REF", required_unless_present_any = ["webhook_url", "print"])]
+    #[arg(long, value_name = "REF")]
     image: Option<String>,
+    /// Pull every image from this registry instead, those of hosted control planes too; see `corten images`
+    #[arg(long, value_name = "HOST[/PATH]")]
+    registry: Option<String>,
+    /// Also install a ServiceMonitor, alert rules and a Grafana dashboard; needs the Prometheus operator
+    #[arg(long, conflicts_with = "webhook_url")]
+    monitoring: bool,
     /// Install no Deployment: the manager runs outside the cluster, and the API server reaches it here
-    #[arg(long, value_name = "URL", conflicts_with = "image", value_parser = webhook_url)]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["image", "boot_address"], value_parser = webhook_url)]
     webhook_url: Option<String>,
     /// The manager's own namespace
     #[arg(long, default_value = DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
-    system_namespace: String,
+    pub system_namespace: String,
     /// Also install a three-member etcd for hosted control planes, as the DataStore `default`
     #[arg(long)]
     datastore: bool,
@@ -50,19 +73,16 @@ pub struct Install {
     /// The StorageClass of its volumes [default: the cluster's default]
     #[arg(long, value_name = "NAME", requires = "datastore")]
     datastore_storage_class: Option<String>,
-    /// Write the YAML to standard output instead; needs no cluster
-    #[arg(long)]
-    print: bool,
     /// How long to wait for everything to be ready
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
-    timeout: Duration,
+    pub timeout: Duration,
     #[command(flatten)]
-    connection: Connection,
+    pub connection: Connection,
     /// Further flags for `corten run`. The ConfigMap corten-files, if you make one, is at /etc/corten
     #[arg(last = true, value_name = "FLAGS", conflicts_with = "webhook_url")]
     manager_flags: Vec<String>,
     #[command(flatten)]
-    boot: boot::Exposure,
+    pub boot: boot::Exposure,
 }
 
 fn webhook_url(text: &str) -> Result<String, &'static str> {
@@ -72,86 +92,153 @@ fn webhook_url(text: &str) -> Result<String, &'static str> {
 
 impl Install {
     pub async fn execute(self) -> Result<()> {
-        let placement = match self.webhook_url {
+        let options = &self.options;
+        let mut installation = options.installation(options.choice.descriptions());
+        if self.print {
+            return print(&if self.datastore_only { options.datastore() } else { options.manifests(&installation)? });
+        }
+        let kube = options.connection.kube().await?;
+        if self.datastore_only {
+            options.refuse_foreign_datastore(&kube).await?;
+            return options.apply(&kube, &options.datastore()).await;
+        }
+        if !options.choice.is_explicit() {
+            leave_out_foreign_engines(&kube, &mut installation).await?;
+        }
+        refuse_foreign_crds(&kube, &installation).await?;
+        let manifests = options.prepare(&kube, &installation).await?;
+        options.finish(&kube, &installation, &manifests).await
+    }
+}
+
+impl Options {
+    pub fn installation(&self, providers: Vec<Description>) -> Installation {
+        let placement = match self.webhook_url.clone() {
             Some(webhook_url) => Placement::Outside { webhook_url },
             None => Placement::InCluster {
-                image: self.image.unwrap_or_else(|| concat!("corten:v", env!("CARGO_PKG_VERSION")).into()),
-                flags: self.manager_flags,
+                image: self.pulled(self.image.as_deref().unwrap_or(images::OWN)),
+                flags: self
+                    .registry
+                    .iter()
+                    .map(|it| format!("--registry={it}"))
+                    .chain(self.manager_flags.clone())
+                    .collect(),
                 boot: self.boot.clone(),
             },
         };
-        let mut installation =
-            Installation { namespace: self.system_namespace, providers: self.choice.descriptions(), placement };
-        let kube = if self.print {
-            None
-        } else {
-            Some(Kube::new(self.connection.config().await?, Leadership::uncontested())?)
+        Installation { namespace: self.system_namespace.clone(), providers, placement, short_name: None }
+    }
+
+    fn pulled(&self, image: &str) -> String {
+        self.registry.as_ref().map_or(image.into(), |registry| images::relocated(image, registry))
+    }
+
+    fn datastore(&self) -> Vec<Manifest> {
+        let options = managed_etcd::Options {
+            namespace: &self.system_namespace,
+            image: &self.pulled(&self.datastore_image),
+            size: &self.datastore_size,
+            storage_class: self.datastore_storage_class.as_deref(),
         };
-        if let Some(kube) = kube.as_ref().filter(|_| !self.choice.is_explicit()) {
-            leave_out_foreign_engines(kube, &mut installation).await?;
-        }
+        managed_etcd::manifests(&options).into_iter().map(|it| it.labelled(MANAGED_BY.0, MANAGED_BY.1)).collect()
+    }
+
+    fn manifests(&self, installation: &Installation) -> Result<Vec<Manifest>> {
         let mut manifests = installation.manifests()?;
         if self.datastore {
             let has_tenants = installation.providers.iter().any(|provider| provider.name == "tenants");
             ensure!(has_tenants, "--datastore needs the provider `tenants`");
-            let (namespace, storage_class) = (&installation.namespace, self.datastore_storage_class.as_deref());
-            let options = managed_etcd::Options {
-                namespace,
-                image: &self.datastore_image,
-                size: &self.datastore_size,
-                storage_class,
-            };
-            manifests.extend(
-                managed_etcd::manifests(&options).into_iter().map(|it| it.labelled(MANAGED_BY.0, MANAGED_BY.1)),
-            );
+            manifests.extend(self.datastore());
         }
-        let Some(kube) = kube else { return print(&manifests) };
-        // Before the Deployment, and after the namespace.
-        manifests.splice(1..1, secrets_from_environment(&installation)?);
+        manifests
+            .extend(self.monitoring.then(|| monitoring::manifests(installation)).transpose()?.into_iter().flatten());
+        Ok(manifests)
+    }
 
-        refuse_foreign_crds(&kube, &installation).await?;
-        if self.datastore
-            && let Some(present) = kube.get::<Any>(DataStore::KIND, &Key::new("", "default")).await?
-        {
-            ensure!(
-                present.metadata.label(MANAGED_BY.0) == Some(MANAGED_BY.1),
-                "there is already a DataStore `default`; leave --datastore out"
-            );
+    /// What to apply, if nothing is in its way. Changes nothing.
+    pub async fn prepare(&self, kube: &Kube, installation: &Installation) -> Result<Vec<Manifest>> {
+        ensure!(
+            self.image.is_some() || self.webhook_url.is_some(),
+            "say where the manager runs, with --image or --webhook-url"
+        );
+        let mut manifests = self.manifests(installation)?;
+        // Before the Deployment, and after the namespace.
+        manifests.splice(1..1, secrets_from_environment(installation)?);
+        if self.datastore {
+            self.refuse_foreign_datastore(kube).await?;
         }
+        refuse_other_installers(kube, installation).await?;
         let deployment = Key::new(&installation.namespace, NAME);
-        if matches!(installation.placement, Placement::Outside { .. })
-            && kube.get::<IgnoredAny>(DEPLOYMENT, &deployment).await?.is_some()
-        {
-            bail!(
-                "a manager already runs in the cluster; first `kubectl -n {} delete deployment {NAME}`",
-                deployment.namespace()
-            );
+        ensure!(
+            self.webhook_url.is_none() || kube.get::<IgnoredAny>(DEPLOYMENT, &deployment).await?.is_none(),
+            "a manager already runs in the cluster; first `kubectl -n {} delete deployment {NAME}`",
+            deployment.namespace()
+        );
+        Ok(manifests)
+    }
+
+    pub async fn finish(&self, kube: &Kube, installation: &Installation, manifests: &[Manifest]) -> Result<()> {
+        self.apply(kube, manifests).await?;
+        match &self.webhook_url {
+            Some(webhook_url) => eprintln!("Installed. Now start `corten run` where {webhook_url} reaches it"),
+            None => eprintln!("corten is running in namespace {}", installation.namespace),
         }
+        if self.lacks_boot_server() && installation.providers.iter().any(|provider| provider.boots_servers) {
+            eprintln!("To boot servers through their BMCs, install again with --boot-address");
+        }
+        Ok(())
+    }
+
+    pub fn lacks_boot_server(&self) -> bool {
+        self.webhook_url.is_none() && !self.boot.is_given()
+    }
+
+    async fn apply(&self, kube: &Kube, manifests: &[Manifest]) -> Result<()> {
         let deadline = Instant::now() + self.timeout;
-        for manifest in &manifests {
+        for manifest in manifests {
             kube.apply::<IgnoredAny>(manifest).await.with_context(|| format!("cannot apply {manifest}"))?;
             eprintln!("applied {manifest}");
             // Later manifests may be of this kind.
             if manifest.kind == CRD {
-                wait_for(&kube, manifest, deadline).await?;
+                wait_for(kube, manifest, deadline).await?;
             }
         }
         for manifest in manifests.iter().filter(|manifest| manifest.kind == DEPLOYMENT) {
-            wait_for(&kube, manifest, deadline).await?;
-        }
-        match installation.placement {
-            Placement::InCluster { .. } => {
-                eprintln!("corten is running in namespace {}", installation.namespace);
-                if !self.boot.is_given() && installation.providers.iter().any(|provider| provider.boots_servers) {
-                    eprintln!("To boot servers through their BMCs, install again with --boot-address");
-                }
-            }
-            Placement::Outside { webhook_url } => {
-                eprintln!("Installed. Now start `corten run` where {webhook_url} reaches it")
-            }
+            wait_for(kube, manifest, deadline).await?;
         }
         Ok(())
     }
+
+    async fn refuse_foreign_datastore(&self, kube: &Kube) -> Result<()> {
+        let present = kube.get::<Any>(DataStore::KIND, &Key::new("", "default")).await?;
+        let is_ours = present.is_none_or(|it| it.metadata.label(MANAGED_BY.0) == Some(MANAGED_BY.1));
+        ensure!(is_ours, "there is already a DataStore `default`; leave --datastore out");
+        Ok(())
+    }
+}
+
+/// Managers in two namespaces would share no Lease.
+async fn refuse_other_installers(kube: &Kube, installation: &Installation) -> Result<()> {
+    for provider in &installation.providers {
+        let key = Key::new("", &manifests::webhooks_name(provider));
+        let Some(present) = kube.get::<Any>(ValidatingWebhooks::KIND, &key).await? else { continue };
+        let namespace = present.rest["webhooks"][0]["clientConfig"]["service"]["namespace"].as_str();
+        let cure = match (other_installer(&present.metadata), namespace) {
+            (Some(tool), _) => format!("by {tool}; change it with that"),
+            (_, Some(other)) if other != installation.namespace => {
+                format!("in {other}; pass --system-namespace {other}")
+            }
+            _ => continue,
+        };
+        bail!("the provider `{}` is already installed {cure}", provider.name);
+    }
+    Ok(())
+}
+
+pub fn other_installer(meta: &corten_api::Meta) -> Option<&str> {
+    meta.label("clusterctl.cluster.x-k8s.io")
+        .map(|_| "clusterctl")
+        .or(meta.label(MANAGED_BY.0).filter(|tool| *tool != MANAGED_BY.1))
 }
 
 fn print(manifests: &[Manifest]) -> Result<()> {
@@ -183,7 +270,7 @@ pub async fn foreign_crds(kube: &Kube, definitions: impl IntoIterator<Item = &De
     let mut foreign = Vec::new();
     for name in definitions.into_iter().map(|definition| definition.kind.crd_name()) {
         let present = kube.get::<Crd>(CRD, &Key::new("", &name)).await.context("cannot read the cluster's CRDs")?;
-        foreign.extend(present.filter(|crd| crd.metadata.label(MANAGED_BY.0) != Some(MANAGED_BY.1)).map(|_| name));
+        foreign.extend(present.filter(|crd| crd.metadata.label(PROVIDER).is_none()).map(|_| name));
     }
     Ok(foreign)
 }
@@ -205,7 +292,7 @@ async fn refuse_foreign_crds(kube: &Kube, installation: &Installation) -> Result
     ensure!(
         foreign.is_empty(),
         "nothing was installed, because these CRDs belong to another provider:\n  {}\n\
-         Leave that provider out with --providers. Do not delete its CRDs while they hold objects: that deletes the objects.",
+         Use `corten takeover`, or leave that provider out with --providers. Do not delete its CRDs while they hold objects: that deletes the objects.",
         foreign.join("\n  ")
     );
     Ok(())

@@ -87,11 +87,7 @@ async fn it_stores_default_credentials_waits_for_the_deployment_and_leaves_forei
 
     let crd = "maasmachines.infrastructure.cluster.x-k8s.io";
     let foreign = system
-        .patch(
-            "CustomResourceDefinition",
-            crd,
-            json!({ "metadata": { "labels": { "app.kubernetes.io/managed-by": null } } }),
-        )
+        .patch("CustomResourceDefinition", crd, json!({ "metadata": { "labels": { "corten/provider": null } } }))
         .await;
     let refused = s.lab.install().await.unwrap();
     assert!(!refused.status.success());

@@ -8,7 +8,10 @@ mod install;
 mod ipam;
 mod maas;
 mod metal3;
+mod moves;
+mod packages;
 mod schemas;
+mod takeover;
 
 use std::sync::Arc;
 

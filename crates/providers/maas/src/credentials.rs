@@ -28,6 +28,12 @@ pub struct Account {
     pub trust: Trust,
 }
 
+impl Account {
+    pub fn read(field: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        Typed::read(field).parse()
+    }
+}
+
 /// Credentials as they were typed.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Typed {

@@ -1,5 +1,6 @@
 //! The MAAS provider: controllers for MaasCluster, MaasMachine and MaasMachineTemplate.
 
+pub mod adoption;
 mod allocation;
 mod cluster;
 mod credentials;

@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use corten_api::{Meta, Resource, core::Secret};
 use corten_controller::{Kube, Manager, Patch, Secrets, Wait, Waker};
 use corten_pki::{Identity, Subject};
@@ -29,6 +30,8 @@ pub struct Issuer {
 
 /// One pass's use of the issuer.
 pub struct Desk<'a> {
+    /// Whether certificates that Steward issued are kept until they are due.
+    pub inherits: bool,
     issuer: &'a Issuer,
     waker: Waker,
     /// When the first of these Secrets is due.
@@ -43,7 +46,7 @@ impl Issuer {
     }
 
     pub fn desk(&self, waker: &Waker) -> Desk<'_> {
-        Desk { issuer: self, waker: waker.clone(), due: None, checksums: BTreeMap::new() }
+        Desk { inherits: false, issuer: self, waker: waker.clone(), due: None, checksums: BTreeMap::new() }
     }
 }
 
@@ -129,9 +132,16 @@ impl Desk<'_> {
             .collect::<Result<_, _>>()
             .map_err(failed)?;
         let mut secret = build(meta, files(signed));
+        let is_inherited = |old: &&Secret| {
+            self.inherits
+                && old.metadata.annotation(ISSUED).is_none()
+                && secret.data.keys().all(|key| old.data.contains_key(key))
+        };
+        let inherited = present.as_deref().filter(is_inherited).and_then(first_renewal).filter(|due| now < *due);
+        let new = inherited.is_none().then_some(secret.data).into_iter().flatten();
         // A write adds to the keys that are there.
-        secret.data = present.iter().flat_map(|old| old.data.clone()).chain(secret.data).collect();
-        let due = now + self.issuer.life * 2 / 3;
+        secret.data = present.iter().flat_map(|old| old.data.clone()).chain(new).collect();
+        let due = inherited.unwrap_or(now + self.issuer.life * 2 / 3);
         secret.metadata.annotations =
             secret.metadata.annotations.with(ISSUED, &seal(&secret)).with(RENEW_AT, &due.to_string());
         self.store(secret, present).await
@@ -154,6 +164,17 @@ impl Desk<'_> {
     pub fn patience(&self) -> Option<Duration> {
         self.due.map(|due| due.duration_since(Timestamp::now()).try_into().unwrap_or_default())
     }
+}
+
+/// Of the certificates in a Secret, bare or in kubeconfigs.
+fn first_renewal(secret: &Secret) -> Option<Timestamp> {
+    let certificate = |text: &str| {
+        let kubeconfig: serde_json::Value = serde_saphyr::from_str(text).unwrap_or_default();
+        let embedded = kubeconfig["users"][0]["user"]["client-certificate-data"].as_str();
+        embedded.map_or(Some(text.into()), |encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok())
+    };
+    let certificates = secret.data.keys().filter_map(|key| certificate(secret.text(key)?));
+    certificates.filter_map(|certificate| Identity { certificate, key: String::new() }.renew_at().ok()).min()
 }
 
 fn build(metadata: Meta, files: Files) -> Secret {

@@ -3,6 +3,7 @@
 
 pub mod backup;
 mod data_store;
+mod images;
 mod issuer;
 pub mod managed_etcd;
 mod record;
@@ -20,6 +21,9 @@ use corten_api::{
     steward::{DataStore, TenantControlPlane},
 };
 use corten_controller::{Wiring, duration};
+pub use images::images;
+
+pub const USUAL_REGISTRY: &str = "registry.k8s.io";
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "tenants")]
@@ -28,6 +32,9 @@ pub struct Settings {
     /// The DataStore of a tenant that names none
     #[arg(long, default_value = "default", value_name = "NAME")]
     pub datastore: String,
+    /// The registry of a tenant that has the usual one
+    #[arg(long, default_value = USUAL_REGISTRY, value_name = "HOST[/PATH]")]
+    pub registry: String,
     /// How long a tenant's certificates last; they are renewed after two thirds of that
     #[arg(long = "tenant-certificate-life", default_value = "8760h", value_parser = duration, value_name = "DURATION")]
     pub certificate_life: Duration,

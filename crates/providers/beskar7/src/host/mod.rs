@@ -36,6 +36,11 @@ pub fn machine_of(host: &PhysicalHost) -> Option<&str> {
     bmc::consumer(host.spec.consumer_ref.as_deref(), &host.metadata, &Beskar7Machine::KIND)
 }
 
+/// Claimed by another provider, whose later releases leave no image in the spec.
+fn is_inherited(host: &PhysicalHost) -> bool {
+    machine_of(host).is_some() && host.spec.provisioning.is_none()
+}
+
 fn hardware(host: &PhysicalHost) -> Option<Hardware> {
     serde_json::from_str(host.metadata.annotation(HARDWARE)?).ok()
 }
@@ -67,6 +72,15 @@ impl Reconciler for Hosts {
     const FINALIZERS: &'static [&'static str] = &["physicalhost.infrastructure.cluster.x-k8s.io"];
 
     async fn reconcile(&self, pass: &mut HostPass, memory: &mut Memory) -> Result<(), Wait> {
+        if let Some(report) = pass
+            .status
+            .inspection_report
+            .as_deref()
+            .filter(|_| hardware(&pass.object).is_none() && is_inherited(&pass.object))
+        {
+            let inherited = status::read_back(report);
+            self.0.kind.keep(pass, inherited).await?;
+        }
         let wanted = wanted(&pass.object);
         // Another provider's host has no record, and its system is not ours to replace.
         let found = match (&wanted.consumer, pass.status.state.as_str()) {
@@ -113,10 +127,12 @@ fn wanted(host: &PhysicalHost) -> Wanted {
     let (spec, asked, hardware) = (&host.spec, asked(host), hardware(host));
     let form = if asked.installer { Form::Installer } else { Form::Written };
     let is_claimed = spec.consumer_ref.is_some() && spec.provisioning.is_some();
+    let is_inherited = is_inherited(host);
+    let image = non_empty(&spec.boot_iso_source).or(is_inherited.then_some("inherited"));
     Wanted {
-        online: is_claimed,
+        online: is_claimed || is_inherited,
         consumer: spec.consumer_ref.as_ref().map(|user| format!("{} {}", user.kind, user.name)),
-        payload: non_empty(&spec.boot_iso_source).map(|url| Payload::new(url.into(), form, &json!(asked))),
+        payload: image.map(|url| Payload::new(url.into(), form, &json!(asked))),
         is_confirmed: machine_of(host).is_some_and(|machine| host.metadata.annotation(JOINED) == Some(machine)),
         inspection: if is_claimed { Inspection::Agent } else { Inspection::Bmc },
         has_inventory: hardware.is_some(),

@@ -65,6 +65,24 @@ pub fn show(pass: &mut HostPass, outcome: Outcome, health: &str) -> Result<(), W
     state
 }
 
+/// As much of another provider's report as the host's cleaning needs.
+pub fn read_back(report: &InspectionReport) -> Hardware {
+    let text = |text: &Option<Box<str>>| text.as_deref().map(str::to_owned).unwrap_or_default();
+    let disk = |it: &ReportedDisk| Disk {
+        name: text(&it.name),
+        serial_number: text(&it.serial_number),
+        size_bytes: it.size_gb.saturating_mul(1_000_000_000),
+        ..Disk::default()
+    };
+    let nic =
+        |it: &ReportedNic| Nic { name: text(&it.name), mac: text(&it.mac_address).to_lowercase(), ..Nic::default() };
+    Hardware {
+        storage: report.disks.iter().map(disk).collect(),
+        nics: report.nics.iter().map(nic).collect(),
+        ..Hardware::default()
+    }
+}
+
 fn describe(status: &mut PhysicalHostStatus, hardware: Hardware, health: &str) {
     let text = |text: &str| (!text.is_empty()).then(|| text.into());
     let (maker, version) =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use corten_api::{
     Key, Resource,
-    beskar7::{Beskar7Machine, HostProvisioning, Mode, PhysicalHost, ZONE},
+    beskar7::{Beskar7Machine, Beskar7MachineSpec, HostProvisioning, Mode, PhysicalHost, ZONE},
     capi,
     core::ObjectRef,
     non_empty,
@@ -25,6 +25,18 @@ pub fn offered_to(host: &PhysicalHost) -> Vec<Key> {
         meta.is_deleting() || [capi::PAUSED, ANNOTATIONS.detached].iter().any(|name| meta.annotation(name).is_some());
     let is_free = host.spec.consumer_ref.is_none() && host.status.conditions.is_true(AVAILABLE) && !is_left_alone;
     Vec::from_iter(is_free.then(|| meta.sibling("")))
+}
+
+pub fn provisioning_of(spec: &Beskar7MachineSpec) -> HostProvisioning {
+    HostProvisioning {
+        network: spec.mode() == Ok(Mode::Network),
+        legacy: spec.is_legacy() == Ok(true),
+        installer: spec.is_installer(),
+        target: spec.has_target(),
+        digest: spec.target_image_digest.clone(),
+        disk: spec.target_disk.clone(),
+        static_ip: spec.static_ip.clone(),
+    }
 }
 
 impl Machines {
@@ -70,19 +82,14 @@ impl Machines {
         pass.annotate(HOST, Some(&host.metadata.key().to_string())).await?;
         pass.hold().await?;
 
-        let asked = HostProvisioning {
-            network: spec.mode() == Ok(Mode::Network),
-            legacy: spec.is_legacy() == Ok(true),
-            installer: spec.is_installer(),
-            target: spec.has_target(),
-            digest: spec.target_image_digest.clone(),
-            disk: spec.target_disk.clone(),
-            static_ip: spec.static_ip.clone(),
-        };
         // A merge patch keeps what it does not name, so each field of the last machine's is named.
         let mut provisioning = json!(host.spec.provisioning.clone().unwrap_or_default());
         provisioning.as_object_mut().into_iter().flatten().for_each(|(_, value)| *value = Value::Null);
-        json!(asked).as_object().into_iter().flatten().for_each(|(field, value)| provisioning[field] = value.clone());
+        json!(provisioning_of(spec))
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(field, value)| provisioning[field] = value.clone());
         let consumer = ObjectRef::typed(Beskar7Machine::KIND, &machine.metadata.key());
         let mut patch = json!({
             "metadata": { "labels": { capi::CLUSTER_NAME: context.cluster.metadata.name }, "annotations": { JOINED: null } },

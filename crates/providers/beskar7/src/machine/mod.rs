@@ -133,9 +133,11 @@ impl Backend for Machines {
     async fn release(&self, pass: &mut MachinePass, _: &mut Checked, _: Option<&Cluster>) -> Result<(), Wait> {
         let is_forced = pass.object.metadata.annotation(FORCE_RELEASE) == Some("true");
         for mut host in self.held(pass, true).await? {
-            if host.spec.boot_iso_source.is_some() {
-                host =
-                    self.change(&host, json!({ "spec": { "bootIsoSource": null, "userDataSecretRef": null } })).await?;
+            if host.spec.boot_iso_source.is_some() || host.spec.provisioning.is_none() {
+                let provisioning =
+                    host.spec.provisioning.clone().unwrap_or_else(|| claim::provisioning_of(&pass.object.spec).into());
+                let spec = json!({ "bootIsoSource": null, "userDataSecretRef": null, "provisioning": provisioning });
+                host = self.change(&host, json!({ "spec": spec })).await?;
             }
             let record = record(&host);
             let is_given_up = is_forced || host.status.conditions.is_true(QUARANTINED);

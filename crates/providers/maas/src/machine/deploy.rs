@@ -85,7 +85,7 @@ impl Job<'_> {
             self.follow_endpoint().await?;
         } else {
             let message = format!(
-                "Another provider allocated server {server}, or the annotation {ANNOTATION} was removed and should be restored from a backup. corten only watches the server, and will not release it"
+                "Another provider allocated server {server}, or the annotation {ANNOTATION} was removed and should be restored from a backup. corten only watches the server, and will not release it before `corten takeover` has marked it"
             );
             self.pass.condition(SERVER_OWNED, Err(&Wait::on("ServerUnmarked", message)));
         }

@@ -1,6 +1,6 @@
 //! One MAAS, as one user sees it. Whatever many objects would each ask for is asked once here.
 
-mod health;
+pub mod health;
 mod images;
 mod poller;
 mod shortages;

@@ -30,7 +30,7 @@ pub fn server(tenant: Tenant) -> Option<KonnectivityServer> {
 fn image(tenant: Tenant, name: &str, image: &Option<String>, tag: &Option<String>, version: &Version) -> String {
     let usual = |registry| format!("{registry}/kas-network-proxy/{name}");
     let image = non_empty(image)
-        .filter(|image| *image != usual("registry.k8s.io"))
+        .filter(|image| *image != usual(crate::USUAL_REGISTRY))
         .map_or_else(|| usual(tenant.registry()), Into::into);
     format!("{image}:{}", non_empty(tag).map_or_else(|| format!("v0.{}.0", version.minor), Into::into))
 }

@@ -36,6 +36,8 @@ pub fn part(tenant: &Meta, role: &str) -> Key {
 pub struct Tenant<'a> {
     pub object: &'a TenantControlPlane,
     pub network: &'a TenantNetwork,
+    /// Takes the place of the usual registry.
+    pub mirror: &'a str,
 }
 
 impl Tenant<'_> {
@@ -87,7 +89,8 @@ impl Tenant<'_> {
     }
 
     pub fn registry(&self) -> &str {
-        non_empty(&self.object.spec.control_plane.deployment.registry_settings.registry).unwrap_or("registry.k8s.io")
+        let own = non_empty(&self.object.spec.control_plane.deployment.registry_settings.registry);
+        own.filter(|own| *own != crate::USUAL_REGISTRY).unwrap_or(self.mirror).trim_end_matches('/')
     }
 
     pub fn certificate_hosts(&self, address: IpAddr) -> Vec<String> {

@@ -34,6 +34,7 @@ impl Tenants {
         address: IpAddr,
     ) -> Result<Issued, Wait> {
         let desk = &mut self.issuer.desk(&pass.waker);
+        desk.inherits = record.ca.is_none() && record.running.is_some();
         let meta = |role: &str| tenant.child(&tenant.part(role), role);
         let (authority, fingerprint, front_proxy) = authorities(desk, tenant, record).await?;
 

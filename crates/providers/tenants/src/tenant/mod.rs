@@ -63,10 +63,11 @@ impl Reconciler for Tenants {
         TenantControlPlaneSpec::check(&object, &mut findings);
         findings.errors.first().map_or(Ok(()), |problem| Err(invalid(problem)))?;
         let network = object.spec.network_profile.parse().map_err(|why| invalid(&why))?;
-        let tenant = Tenant { object: &object, network: &network };
+        let tenant = Tenant { object: &object, network: &network, mirror: &self.settings.registry };
 
         let (mut record, store) = self.storage(pass, memory).await?;
         report_unsupported(pass, &record);
+        pass.annotate(capi::BLOCK_MOVE, why_immovable(tenant, &store)).await?;
         let service = self.ensure(&self.services, workload::service(tenant), &pass.waker).await?;
         status::show_service(pass, &service);
         let address = address(tenant, &service)?;
@@ -246,6 +247,24 @@ async fn remember(pass: &mut TenantPass, record: &Record) -> Result<(), Wait> {
     pass.annotate(ANNOTATION, Some(&record.text())).await?;
     pass.status.record = Some(record.text());
     Ok(())
+}
+
+/// What `clusterctl move` would lose, and the way round that.
+fn why_immovable(tenant: Tenant, store: &Store) -> Option<&'static str> {
+    let is_inside = |endpoint: &String| {
+        let host = endpoint.rsplit_once(':').map_or(endpoint.as_str(), |(host, _)| host);
+        host.split('.').any(|label| label == "svc") || (host.parse::<IpAddr>().is_err() && !host.contains(['.', '[']))
+    };
+    if store.endpoints.iter().any(is_inside) {
+        return Some(
+            "Its data would stay in this cluster. First back it up, and restore it to a DataStore that both clusters reach",
+        );
+    }
+    tenant
+        .network
+        .address
+        .is_none()
+        .then_some("Its address would change. First set that in the spec, and have the other cluster offer it")
 }
 
 fn invalid(problem: &dyn std::fmt::Display) -> Wait {

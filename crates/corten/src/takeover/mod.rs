@@ -1,0 +1,134 @@
+//! `corten takeover`: replaces the Go providers under running clusters. Every step can be repeated, and the CRDs change
+//! hands only after their controllers have stopped.
+
+mod rivals;
+mod survey;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use corten_api::{
+    Key, Kind, Resource,
+    core::{CRD, Secret},
+    loose::{Any, Manifest},
+};
+use corten_controller::{Kube, Patch, Selection};
+use corten_maas::{DEFAULT_SECRET, adoption};
+use rivals::Rivals;
+use serde_json::json;
+use survey::Finding;
+
+use crate::{install::Options, provider::Provider};
+
+const INVENTORY: Kind = Kind::new("clusterctl.cluster.x-k8s.io", "v1alpha3", "Provider", "providers");
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  corten takeover\n  corten takeover --apply --image REF --boot-address 10.0.0.5")]
+pub struct Takeover {
+    /// Carry the plan out. Without it, nothing is changed
+    #[arg(long)]
+    apply: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Takeover {
+    pub async fn execute(self) -> Result<()> {
+        let (options, kube) = (&self.options, self.options.connection.kube().await?);
+        let rivals = Rivals::read(&kube).await?;
+        let credentials = self.maas_credentials(&kube, &rivals).await?;
+        let mut findings = Vec::new();
+        for provider in options.choice.providers() {
+            let finding = Finding::of(&kube, provider, &rivals, credentials.as_ref(), options.lacks_boot_server());
+            findings.push(finding.await.with_context(|| format!("cannot survey {}", provider.describe().name))?);
+        }
+        survey::keep_shared_controllers(&mut findings, &rivals);
+        findings.iter().for_each(|finding| print!("{finding}"));
+
+        // An engine's operator can stay beside our provider. Anything else would leave clusters half taken over.
+        let may_stay = |finding: &Finding| finding.provider.is_optional() && !options.choice.is_explicit();
+        let (ready, held): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.obstacles.is_empty());
+        ensure!(
+            held.iter().all(may_stay),
+            "nothing was changed; clear what is in the way, or choose other --providers"
+        );
+        if !self.apply {
+            println!("Nothing was changed. To carry this out, add --apply, with the flags of `corten install`");
+            return Ok(());
+        }
+
+        let installation = options.installation(ready.iter().map(|finding| finding.provider.describe()).collect());
+        let mut manifests = options.prepare(&kube, &installation).await?;
+        let has_maas = ready.iter().any(|finding| finding.provider == Provider::Maas);
+        if let Some(secret) = credentials.as_ref().filter(|_| has_maas) {
+            manifests.retain(|manifest| manifest.kind != Secret::KIND);
+            manifests.insert(1, installation.manifest(Secret::KIND, DEFAULT_SECRET, json!({ "data": secret.data })));
+        }
+        rivals::stop(&kube, ready.iter().flat_map(|finding| &finding.controllers), options.timeout).await?;
+        let kinds: Vec<_> = installation.providers.iter().flat_map(|it| &it.definitions).map(|it| it.kind).collect();
+        rivals::remove_webhooks(&kube, &kinds).await?;
+        forget_in_clusterctl(&kube, &ready).await?;
+        for manifest in manifests.iter().filter(|manifest| manifest.kind == CRD) {
+            replace_crd(&kube, manifest).await.with_context(|| format!("cannot replace {manifest}"))?;
+        }
+        if has_maas
+            && kube.get::<Any>(CRD, &Key::new("", &corten_api::maas::MaasMachine::KIND.crd_name())).await?.is_some()
+        {
+            // Its controller may have allocated another since the plan.
+            for unmarked in
+                adoption::survey(&kube, credentials.as_ref()).await.map_err(|wait| anyhow!(wait.message))?.unmarked
+            {
+                let server = unmarked.server.clone();
+                unmarked
+                    .mark(&kube)
+                    .await
+                    .map_err(|wait| anyhow!("cannot mark server {server}, so run this again: {}", wait.message))?;
+                eprintln!("marked server {server}");
+            }
+        }
+        options.finish(&kube, &installation, &manifests).await
+    }
+
+    /// Those that corten has, or else the Go provider's, with any in the environment laid over them.
+    async fn maas_credentials(&self, kube: &Kube, rivals: &Rivals) -> Result<Option<Secret>> {
+        let theirs = rivals.of(Provider::Maas).into_iter().map(|controller| controller.metadata.namespace);
+        let mut found = None;
+        for namespace in
+            [self.options.system_namespace.clone()].into_iter().chain(theirs).chain(["capmaas-system".into()])
+        {
+            found = found.or(kube.get::<Secret>(Secret::KIND, &Key::new(&namespace, DEFAULT_SECRET)).await?);
+        }
+        let given = [corten_maas::ENDPOINT, corten_maas::API_KEY].into_iter();
+        let given = given.filter_map(|name| Some((name, std::env::var(name).ok().filter(|value| !value.is_empty())?)));
+        Ok(given.fold(found, |secret, (name, value)| Some(secret.unwrap_or_default().with(name, value))))
+    }
+}
+
+/// Or `clusterctl upgrade` would bring the Go provider back.
+async fn forget_in_clusterctl(kube: &Kube, taken: &[Finding]) -> Result<()> {
+    let entries = kube
+        .list::<Any>(INVENTORY, &Selection::default())
+        .await
+        .or_else(|error| error.ignore_not_found().map(|()| Vec::new()))?;
+    let labels: Vec<_> =
+        taken.iter().filter(|it| !it.provider.is_optional()).map(|it| it.provider.describe().label).collect();
+    for entry in entries.iter().filter(|entry| labels.contains(&entry.metadata.name.as_str())) {
+        kube.delete(INVENTORY, &entry.metadata).await?;
+        eprintln!("removed {} from clusterctl's inventory", entry.metadata.name);
+    }
+    Ok(())
+}
+
+/// An apply alone would keep their conversion webhook, and let cert-manager overwrite our CA.
+async fn replace_crd(kube: &Kube, ours: &Manifest) -> Result<()> {
+    let present = kube.get::<Any>(CRD, &ours.key()).await?;
+    let Some(theirs) = present.filter(|crd| survey::is_foreign(&crd.metadata)) else { return Ok(()) };
+    let put = |path: &str, value| json!({ "op": "add", "path": path, "value": value });
+    let operations = vec![
+        put("/spec", &ours.object["spec"]),
+        put("/metadata/labels", &ours.object["metadata"]["labels"]),
+        put("/metadata/annotations", &json!({})),
+        put("/metadata/ownerReferences", &json!([])),
+    ];
+    kube.patch::<Any>(CRD, &theirs.metadata, Patch::Operations(operations)).await?;
+    eprintln!("took over {ours}");
+    Ok(())
+}
