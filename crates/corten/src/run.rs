@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use corten_contract::Workloads;
-use corten_controller::{Manager, Settings, webhook};
+use corten_controller::{Kube, Manager, Settings, webhook};
 use corten_provision::Fleet;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -10,7 +10,8 @@ use crate::{
     connection::Connection,
     install::foreign_crds,
     logging::Logging,
-    provider::{Choice, HOST_KINDS, Provider},
+    provider::{Choice, Description, HOST_KINDS, Provider},
+    takeover::rivals,
 };
 
 #[derive(clap::Args)]
@@ -58,10 +59,10 @@ impl Run {
         let fleet = Fleet::start(&mut manager, self.servers, HOST_KINDS).await?;
         for (provider, description) in providers.into_iter().zip(&descriptions) {
             if description.is_engine
-                && let Some(crd) = foreign_crds(&manager.kube, &description.definitions).await?.first()
+                && let Some(sign) = sign_of_another_operator(&manager.kube, description).await?
             {
                 tracing::warn!(
-                    "not running {}: the CRD {crd} is not corten's, so another operator may be at work",
+                    "not running {}: {sign} is not corten's, so another operator may be at work",
                     description.name
                 );
                 continue;
@@ -90,4 +91,10 @@ impl Run {
         };
         manager.run(webhooks, shutdown).await
     }
+}
+
+async fn sign_of_another_operator(kube: &Kube, engine: &Description) -> Result<Option<String>> {
+    let crd = foreign_crds(kube, &engine.definitions).await?.pop().map(|name| format!("the CRD {name}"));
+    let kinds: Vec<_> = engine.definitions.iter().map(|definition| definition.kind).collect();
+    Ok(crd.or(rivals::webhook_for(kube, &kinds).await?.map(|name| format!("the webhook configuration {name}"))))
 }

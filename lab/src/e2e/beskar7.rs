@@ -165,7 +165,7 @@ async fn journey(site: &Site, qemu: &Arc<Qemu>, case: Case) -> Result<String> {
             let partition = format!("{}?offset={}", qemu.disk("system").display(), 1 << 20);
             let placed = output(Command::new("debugfs").args(["-R", "cat 99_corten.yaml", &partition]))?;
             ensure!(
-                placed.contains("lab has bootstrap data") && placed.contains("hostname: pxe"),
+                placed.contains("lab has bootstrap data") && placed.contains("hostname: 'pxe'"),
                 "the partition has {placed}"
             );
             ensure!(fs::metadata(qemu.disk("medium0")).is_err(), "it was given a medium");

@@ -11,7 +11,7 @@ use corten_api::{
     Key, Resource,
     core::{CRD, Crd, Secret, ValidatingWebhooks},
     crd::{Definition, MANAGED_BY, PROVIDER},
-    loose::{Any, Manifest},
+    loose::{Any, Manifest, SERVICE_ACCOUNT},
     steward::DataStore,
 };
 use corten_controller::{DEFAULT_NAMESPACE, Kube, duration};
@@ -99,6 +99,12 @@ impl Install {
         }
         let kube = options.connection.kube().await?;
         if self.datastore_only {
+            let has_manager =
+                kube.get::<IgnoredAny>(SERVICE_ACCOUNT, &Key::new(&options.system_namespace, NAME)).await?.is_some();
+            ensure!(
+                has_manager,
+                "give the manager's namespace as --system-namespace; clusterctl's is capi-steward-system"
+            );
             options.refuse_foreign_datastore(&kube).await?;
             return options.apply(&kube, &options.datastore()).await;
         }
@@ -163,7 +169,7 @@ impl Options {
         );
         let mut manifests = self.manifests(installation)?;
         // Before the Deployment, and after the namespace.
-        manifests.splice(1..1, secrets_from_environment(installation)?);
+        manifests.splice(1..1, secrets_from_environment(kube, installation).await?);
         if self.datastore {
             self.refuse_foreign_datastore(kube).await?;
         }
@@ -249,7 +255,8 @@ fn print(manifests: &[Manifest]) -> Result<()> {
     }
 }
 
-fn secrets_from_environment(installation: &Installation) -> Result<Vec<Manifest>> {
+/// Other keys, such as a CA, stay.
+async fn secrets_from_environment(kube: &Kube, installation: &Installation) -> Result<Vec<Manifest>> {
     let mut secrets = Vec::new();
     for (name, keys) in installation.providers.iter().filter_map(|provider| provider.secret_from_environment) {
         let values: Vec<_> = keys
@@ -258,7 +265,9 @@ fn secrets_from_environment(installation: &Installation) -> Result<Vec<Manifest>
             .collect();
         if !values.is_empty() {
             ensure!(values.len() == keys.len(), "set all of {}, or none", keys.join(" and "));
-            let secret = values.into_iter().fold(Secret::default(), |secret, (key, value)| secret.with(key, value));
+            let present: Option<Secret> = kube.get(Secret::KIND, &Key::new(&installation.namespace, name)).await?;
+            let secret =
+                values.into_iter().fold(present.unwrap_or_default(), |secret, (key, value)| secret.with(key, value));
             secrets.push(installation.manifest(Secret::KIND, name, json!({ "data": secret.data })));
         }
     }

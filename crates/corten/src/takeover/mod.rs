@@ -1,13 +1,13 @@
 //! `corten takeover`: replaces the Go providers under running clusters. Every step can be repeated, and the CRDs change
 //! hands only after their controllers have stopped.
 
-mod rivals;
+pub mod rivals;
 mod survey;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use corten_api::{
     Key, Kind, Resource,
-    core::{CRD, Secret},
+    core::{CRD, Secret, ValidatingWebhooks},
     loose::{Any, Manifest},
 };
 use corten_controller::{Kube, Patch, Selection};
@@ -16,7 +16,10 @@ use rivals::Rivals;
 use serde_json::json;
 use survey::Finding;
 
-use crate::{install::Options, provider::Provider};
+use crate::{
+    install::{Options, manifests::webhooks_name, other_installer},
+    provider::Provider,
+};
 
 const INVENTORY: Kind = Kind::new("clusterctl.cluster.x-k8s.io", "v1alpha3", "Provider", "providers");
 
@@ -26,6 +29,12 @@ pub struct Takeover {
     /// Carry the plan out. Without it, nothing is changed
     #[arg(long)]
     apply: bool,
+    /// Go on though no controller is found for a provider, since you have stopped it yourself
+    #[arg(long)]
+    already_stopped: bool,
+    /// A Deployment that has a controller's rights, but is not one
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    keep: Vec<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -33,19 +42,18 @@ pub struct Takeover {
 impl Takeover {
     pub async fn execute(self) -> Result<()> {
         let (options, kube) = (&self.options, self.options.connection.kube().await?);
-        let rivals = Rivals::read(&kube).await?;
+        let rivals = Rivals::read(&kube, &self.keep).await?;
         let credentials = self.maas_credentials(&kube, &rivals).await?;
-        let mut findings = Vec::new();
-        for provider in options.choice.providers() {
-            let finding = Finding::of(&kube, provider, &rivals, credentials.as_ref(), options.lacks_boot_server());
-            findings.push(finding.await.with_context(|| format!("cannot survey {}", provider.describe().name))?);
-        }
-        survey::keep_shared_controllers(&mut findings, &rivals);
+        let findings = self.survey(&kube, &rivals, credentials.as_ref()).await?;
         findings.iter().for_each(|finding| print!("{finding}"));
 
         // An engine's operator can stay beside our provider. Anything else would leave clusters half taken over.
         let may_stay = |finding: &Finding| finding.provider.is_optional() && !options.choice.is_explicit();
         let (ready, held): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.obstacles.is_empty());
+        if self.apply {
+            // An earlier try may have stopped them.
+            rivals::resume(&kube, held.iter().filter(|it| it.is_foreign).flat_map(|it| &it.controllers)).await?;
+        }
         ensure!(
             held.iter().all(may_stay),
             "nothing was changed; clear what is in the way, or choose other --providers"
@@ -63,6 +71,13 @@ impl Takeover {
             manifests.insert(1, installation.manifest(Secret::KIND, DEFAULT_SECRET, json!({ "data": secret.data })));
         }
         rivals::stop(&kube, ready.iter().flat_map(|finding| &finding.controllers), options.timeout).await?;
+        let again = self.survey(&kube, &rivals, credentials.as_ref()).await?;
+        if let Some(late) =
+            again.iter().find(|it| !it.obstacles.is_empty() && ready.iter().any(|was| was.provider == it.provider))
+        {
+            rivals::resume(&kube, ready.iter().filter(|it| it.is_foreign).flat_map(|it| &it.controllers)).await?;
+            bail!("something came in the way meanwhile, so the controllers were started again:\n{late}");
+        }
         let kinds: Vec<_> = installation.providers.iter().flat_map(|it| &it.definitions).map(|it| it.kind).collect();
         rivals::remove_webhooks(&kube, &kinds).await?;
         forget_in_clusterctl(&kube, &ready).await?;
@@ -85,6 +100,26 @@ impl Takeover {
             }
         }
         options.finish(&kube, &installation, &manifests).await
+    }
+
+    /// Of the chosen providers, and of those that corten already runs, since the installation is replaced whole.
+    async fn survey(&self, kube: &Kube, rivals: &Rivals, credentials: Option<&Secret>) -> Result<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for provider in <Provider as clap::ValueEnum>::value_variants() {
+            let (description, options) = (provider.describe(), &self.options);
+            let webhooks =
+                kube.get::<Any>(ValidatingWebhooks::KIND, &Key::new("", &webhooks_name(&description))).await?;
+            if options.choice.providers().contains(provider)
+                || webhooks.is_some_and(|it| other_installer(&it.metadata).is_none())
+            {
+                let finding = Finding::of(kube, *provider, rivals, credentials, options.lacks_boot_server()).await;
+                let mut finding = finding.with_context(|| format!("cannot survey {}", description.name))?;
+                finding.check_controllers(self.already_stopped);
+                findings.push(finding);
+            }
+        }
+        survey::keep_shared_controllers(&mut findings, rivals);
+        Ok(findings)
     }
 
     /// Those that corten has, or else the Go provider's, with any in the environment laid over them.

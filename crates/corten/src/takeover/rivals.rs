@@ -36,7 +36,7 @@ pub struct Rivals {
 }
 
 impl Rivals {
-    pub async fn read(kube: &Kube) -> Result<Self> {
+    pub async fn read(kube: &Kube, keep: &[String]) -> Result<Self> {
         let all = async |kind: Kind| {
             kube.list::<Any>(kind, &Selection::default())
                 .await
@@ -44,6 +44,7 @@ impl Rivals {
         };
         let mut deployments = all(DEPLOYMENT).await?;
         deployments.retain(|deployment| deployment.rest["spec"]["selector"]["matchLabels"] != pod_labels());
+        deployments.retain(|deployment| !keep.contains(&deployment.metadata.key().to_string()));
         Ok(Self {
             deployments,
             roles: [all(CLUSTER_ROLE).await?, all(ROLE).await?].concat(),
@@ -129,29 +130,54 @@ pub async fn stop(kube: &Kube, controllers: impl Iterator<Item = &Any> + Clone, 
     Ok(())
 }
 
+/// Undoes `stop`.
+pub async fn resume(kube: &Kube, controllers: impl Iterator<Item = &Any>) -> Result<()> {
+    for controller in controllers {
+        let Some(now) = kube.get::<Any>(DEPLOYMENT, &controller.metadata.key()).await? else { continue };
+        if let Some(replicas) = now.metadata.annotation(REPLICAS_BEFORE).and_then(|text| text.parse::<u32>().ok()) {
+            let patch =
+                json!({ "metadata": { "annotations": { REPLICAS_BEFORE: null } }, "spec": { "replicas": replicas } });
+            kube.patch::<Any>(DEPLOYMENT, &now.metadata, Patch::Merge(patch)).await?;
+            eprintln!("started Deployment {} again", now.metadata.key());
+        }
+    }
+    Ok(())
+}
+
+/// A policy engine's webhook may name these kinds too, but a controller's own has the kind in its path.
+fn is_own_webhook(webhook: &Value, kinds: &[Kind]) -> bool {
+    let client = &webhook["clientConfig"];
+    let path = client["service"]["path"].as_str().or(client["url"].as_str()).unwrap_or_default();
+    kinds.iter().any(|kind| {
+        let names = |rule: &Value| has(&rule["apiGroups"], kind.group) && has(&rule["resources"], kind.plural);
+        list(&webhook["rules"]).iter().any(names)
+            && path.contains(&kind.group.replace('.', "-"))
+            && path.ends_with(&kind.name.to_lowercase())
+    })
+}
+
+async fn others_configurations(kube: &Kube, kind: Kind) -> Result<Vec<Any>> {
+    Ok(kube.list(kind, &Selection { labels: format!("!{PROVIDER}"), ..Selection::default() }).await?)
+}
+
+/// Shows that another operator is installed, even after Helm or clusterctl has written our label over its CRDs.
+pub async fn webhook_for(kube: &Kube, kinds: &[Kind]) -> Result<Option<String>> {
+    let is_for_them = |it: &Any| list(&it.rest["webhooks"]).iter().any(|webhook| is_own_webhook(webhook, kinds));
+    Ok(others_configurations(kube, ValidatingWebhooks::KIND)
+        .await?
+        .into_iter()
+        .find(is_for_them)
+        .map(|it| it.metadata.name))
+}
+
 /// Theirs fail closed, so with the controller stopped they would refuse every write, to its other kinds too.
 pub async fn remove_webhooks(kube: &Kube, kinds: &[Kind]) -> Result<()> {
-    let is_for_ours = |webhook: &&Value| {
-        let names =
-            |rule: &Value, kind: &Kind| has(&rule["apiGroups"], kind.group) && has(&rule["resources"], kind.plural);
-        list(&webhook["rules"]).iter().any(|rule| kinds.iter().any(|kind| names(rule, kind)))
-    };
     let service =
         |webhook: &Value| ["namespace", "name"].map(|field| webhook["clientConfig"]["service"][field].clone());
-    // A policy engine's webhook may name our kinds too, but kubebuilder's paths spell out their own kind.
-    let is_the_kinds_own = |webhook: &&Value| {
-        let client = &webhook["clientConfig"];
-        let path = client["service"]["path"].as_str().or(client["url"].as_str()).unwrap_or_default();
-        kinds
-            .iter()
-            .any(|kind| path.contains(&kind.group.replace('.', "-")) && path.ends_with(&kind.name.to_lowercase()))
-    };
     for kind in [MutatingWebhooks::KIND, ValidatingWebhooks::KIND] {
-        for configuration in
-            kube.list::<Any>(kind, &Selection { labels: format!("!{PROVIDER}"), ..Selection::default() }).await?
-        {
+        for configuration in others_configurations(kube, kind).await? {
             let (meta, all) = (&configuration.metadata, list(&configuration.rest["webhooks"]));
-            let stopped: Vec<_> = all.iter().filter(is_for_ours).filter(is_the_kinds_own).map(service).collect();
+            let stopped: Vec<_> = all.iter().filter(|webhook| is_own_webhook(webhook, kinds)).map(service).collect();
             match Vec::from_iter(all.iter().filter(|webhook| !stopped.contains(&service(webhook)))) {
                 _ if stopped.is_empty() => continue,
                 others if others.is_empty() => kube.delete(kind, meta).await?,

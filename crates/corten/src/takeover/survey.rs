@@ -30,7 +30,7 @@ pub struct Finding {
     pub obstacles: Vec<String>,
     adopted: Vec<String>,
     notes: Vec<String>,
-    is_foreign: bool,
+    pub is_foreign: bool,
 }
 
 pub fn is_foreign(crd: &Meta) -> bool {
@@ -78,10 +78,6 @@ impl Finding {
         }
         let notes = [
             (
-                this.controllers.is_empty(),
-                "no controller was found in this cluster; if it runs elsewhere, stop it first",
-            ),
-            (
                 description.boots_servers && lacks_boot_server,
                 "without --boot-address, no server can be provisioned or cleaned",
             ),
@@ -94,6 +90,27 @@ impl Finding {
         this.notes
             .extend(notes.into_iter().filter(|(holds, _)| *holds && this.is_foreign).map(|(_, note)| note.into()));
         Ok(this)
+    }
+
+    pub fn check_controllers(&mut self, already_stopped: bool) {
+        let running = self
+            .controllers
+            .iter()
+            .filter(|it| it.rest["spec"]["replicas"] != 0)
+            .map(|it| it.metadata.key().to_string());
+        match Vec::from_iter(running) {
+            several if several.len() > 1 => {
+                self.obstacles.push(format!(
+                    "{} all have its controller's rights; name the others with --keep",
+                    several.join(", ")
+                ));
+            }
+            _ if self.is_foreign && self.controllers.is_empty() && !already_stopped => {
+                self.obstacles
+                    .push("its controller was not found; stop that yourself, and add --already-stopped".into());
+            }
+            _ => {}
+        }
     }
 
     async fn add_kind(&mut self, kube: &Kube, definition: &Definition, crd: &Any) -> Result<()> {

@@ -75,7 +75,7 @@ async fn takeover(s: &Scenario, flags: &[&str]) -> (bool, String) {
 
 /// Returns the garbage collector.
 async fn apply_and_start(s: &mut Scenario) -> impl Send + use<> {
-    let (succeeded, said) = takeover(s, &["--apply"]).await;
+    let (succeeded, said) = takeover(s, &["--apply", "--keep=provider/web"]).await;
     assert!(succeeded, "{said}");
     let (lab, access) = (s.lab.clone(), s.lab.sign_in().await.unwrap());
     s.launch = s.launch.clone().against(&access).unwrap().serving_webhooks(&lab);
@@ -130,7 +130,8 @@ async fn maas_servers_are_marked_and_nothing_else_even_when_it_is_interrupted() 
         }
         rival(&s.api, "capmaas-system", INFRASTRUCTURE, "maasmachines/status", maas::MACHINE).await;
         let (theirs, authority) = (s.api.within("capmaas-system"), Pair::authority().unwrap());
-        let mut credentials = json!({ "MAAS_ENDPOINT": s.maas.serve_tls(&authority.sign(&[]).unwrap()).unwrap(), "MAAS_API_KEY": key("admin") });
+        let endpoint = s.maas.serve_tls(&authority.sign(&[]).unwrap()).unwrap();
+        let mut credentials = json!({ "MAAS_ENDPOINT": endpoint, "MAAS_API_KEY": key("admin") });
         theirs.apply_secret("capmaas-manager-bootstrap-credentials", credentials.clone()).await;
         let (succeeded, said) = takeover(&s, &["--apply"]).await;
         assert!(!succeeded && said.contains("is not trusted") && said.contains("nothing was changed"), "{said}");
@@ -148,6 +149,17 @@ async fn maas_servers_are_marked_and_nothing_else_even_when_it_is_interrupted() 
         s.launch = s.launch.clone().env("MAAS_ENDPOINT", "").env("MAAS_API_KEY", "");
         let _collector = apply_and_start(&mut s).await;
         assert_eq!(replicas(&s, "capmaas-system").await, 0);
+        let mut upgrade = s.lab.command();
+        upgrade.args(["install", &format!("--webhook-url=https://127.0.0.1:{}", s.lab.webhook_port)]);
+        assert!(
+            upgrade
+                .envs([("MAAS_ENDPOINT", &endpoint), ("MAAS_API_KEY", &key("admin"))])
+                .output()
+                .await
+                .unwrap()
+                .status
+                .success()
+        );
         for machine in ["plane", "worker"] {
             assert!(condition(&s.api.until_ready(maas::MACHINE, machine).await, "ServerOwned").is_null());
         }
@@ -338,7 +350,22 @@ async fn stewards_tenant_keeps_its_data_and_every_secret() {
     .await;
     rival(&s.api, "steward-system", "steward.butlerlabs.dev", "datastores/status", "TenantControlPlane").await;
 
+    assert_says(&takeover(&s, &["--apply"]).await.1, &["its controller was not found", "nothing was changed"]);
+    rival(&s.api, "provider", "controlplane.cluster.x-k8s.io", "stewardcontrolplanes/status", "StewardControlPlane")
+        .await;
+    let mut bystander = s.api.within("provider").get("Deployment", "go").await;
+    bystander["metadata"] = json!({ "name": "web" });
+    s.api.within("provider").apply(bystander).await;
+    assert_says(&takeover(&s, &["--apply"]).await.1, &["provider/go, provider/web", "nothing was changed"]);
+    for providers in ["--providers=steward", "--providers=tenants"] {
+        assert_says(
+            &takeover(&s, &["--apply", "--keep=provider/web", providers]).await.1,
+            &["steward: will be", "Installed"],
+        );
+    }
+
     let _collector = apply_and_start(&mut s).await;
+    assert_eq!(s.api.within("provider").get("Deployment", "web").await["spec"]["replicas"], 1);
     assert_says(&s.api.until("Deployment", "t", |_| true).await.to_string(), &["--etcd-prefix=/theirs"]);
     let after = secrets(&s).await;
     before.iter().for_each(|(name, data)| assert!(after[name] == *data, "{name} has changed"));
@@ -399,5 +426,14 @@ async fn beskar7s_running_host_is_left_running() {
     s.api.until_reason("PhysicalHost", "h", "ConsentNeeded").await;
     s.api.annotate("PhysicalHost", "h", "corten/may-erase", Some("yes")).await;
     s.api.until("PhysicalHost", "h", |host| host["status"]["state"] == "Available").await;
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn an_engine_stays_out_while_another_operators_webhook_is_there() {
+    let mut s = Scenario::new(crate::private_lab().await).await;
+    rival(&s.api, "operator", "metal3.io", "hardwaredata", HOST).await;
+    s.start().await;
+    assert_says(&s.log(), &["not running hosts: the webhook configuration operator"]);
     s.finish().await;
 }
