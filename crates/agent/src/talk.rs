@@ -15,6 +15,7 @@ const BETWEEN_REPORTS: Duration = Duration::from_secs(10);
 /// Work that is over by then needs no report of its start.
 const BEFORE_FIRST_REPORT: Duration = Duration::from_millis(500);
 const BETWEEN_DESCRIPTIONS: Duration = Duration::from_secs(60);
+const WHILE_CROWDED: Duration = Duration::from_secs(4);
 const BETWEEN_TRIES: Duration = Duration::from_millis(500);
 
 struct Job {
@@ -56,6 +57,8 @@ impl Drop for Job {
 enum Answer {
     Order(Order),
     Nothing,
+    /// The manager has no room for it now.
+    Later,
     /// The manager no longer knows this boot, or this agent.
     Dismissed(String),
 }
@@ -85,6 +88,7 @@ pub fn run(ticket: &Ticket, server: &Server) -> Result<()> {
                 complain(String::new());
                 patience = BETWEEN_REPORTS;
             }
+            Ok(Answer::Later) => sleep(WHILE_CROWDED.mul_f64(rand::random_range(0.5..1.5))),
             Ok(Answer::Dismissed(why)) => {
                 complain(format!("the manager says: {why}"));
                 job.iter().for_each(|job| job.progress.cancel());
@@ -120,6 +124,7 @@ fn post(manager: &ureq::Agent, ticket: &Ticket, report: &Report) -> Result<Answe
             serde_json::from_str(&body).or_else(|_| bail!("its order is for another version of the agent"))?,
         ),
         204 => Answer::Nothing,
+        429 => Answer::Later,
         403 => Answer::Dismissed(body),
         status => bail!("it answered {status} {body}"),
     })

@@ -10,7 +10,7 @@ use corten_redfish::{Pool, Timing};
 use crate::{Settings, boot::BootServer, registry::Registry};
 
 /// Hosts that may be talking to their BMCs at once. Dead BMCs take up places, so there are many.
-const AT_ONCE: usize = 128;
+const AT_ONCE: usize = 64;
 
 pub struct Fleet {
     pub(crate) settings: Settings,

@@ -5,14 +5,20 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, Path, State as With},
-    http::{HeaderMap, StatusCode, header::AUTHORIZATION},
+    http::{
+        HeaderMap, StatusCode,
+        header::{AUTHORIZATION, CONNECTION},
+    },
+    middleware::map_response,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use corten_agent_protocol::{Installation, Order, REPORT_PATH, Report, State, Surprise, Task, shown};
 use corten_controller::{Signal, Wait, Waker};
-use tokio::time::{Instant, timeout_at};
-
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 use url::Url;
 
 use super::{
@@ -35,8 +41,25 @@ const LONGEST_REPORT: usize = 160 << 10;
 const TOOLS: &str = "tools";
 const LONGEST_MESSAGE: usize = 1000;
 
+/// A connection takes some 50 KiB, so only so many reports are worked on, and so many held. Other agents ask again.
+pub struct Room {
+    busy: Semaphore,
+    held: Semaphore,
+}
+
+impl Default for Room {
+    fn default() -> Self {
+        Self { busy: Semaphore::new(32), held: Semaphore::new(32) }
+    }
+}
+
 pub fn router() -> Router<Arc<BootServer>> {
-    let router = Router::new().route(REPORT_PATH, post(take)).layer(DefaultBodyLimit::max(LONGEST_REPORT));
+    let router = Router::new()
+        .route(
+            REPORT_PATH,
+            post(take).layer(map_response(async |response: Response| ([(CONNECTION, "close")], response))),
+        )
+        .layer(DefaultBodyLimit::max(LONGEST_REPORT));
     router.route("/f/{secret}/{*path}", get(local_file)).route(&format!("/{TOOLS}"), get(tools))
 }
 
@@ -68,7 +91,8 @@ async fn take(With(server): With<Arc<BootServer>>, headers: HeaderMap, Json(mut 
         text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
     }
     let (signal, is_working) = (Arc::new(Signal::default()), matches!(report.state, State::Working(_)));
-    let deadline = Instant::now() + HOLD;
+    let Ok(mut _place) = server.room.busy.try_acquire() else { return StatusCode::TOO_MANY_REQUESTS.into_response() };
+    let (deadline, mut is_held) = (Instant::now() + HOLD, false);
     loop {
         let Some(booting) = server.find(token.unwrap_or_default(), Purpose::Token, &signal.waker()).await else {
             return (StatusCode::FORBIDDEN, "this boot is over, or its token has expired").into_response();
@@ -80,6 +104,12 @@ async fn take(With(server): With<Arc<BootServer>>, headers: HeaderMap, Json(mut 
             Ok(_) if is_working => break,
             Ok(_) => {}
             Err(wait) => return (StatusCode::SERVICE_UNAVAILABLE, wait.message).into_response(),
+        }
+        if !std::mem::replace(&mut is_held, true) {
+            let Ok(place) = server.room.held.try_acquire() else {
+                return StatusCode::TOO_MANY_REQUESTS.into_response();
+            };
+            _place = place;
         }
         if timeout_at(deadline, signal.wait()).await.is_err() {
             break;

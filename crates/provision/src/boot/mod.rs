@@ -35,6 +35,7 @@ use crate::{
 };
 
 pub struct BootServer {
+    room: agents::Room,
     settings: Settings,
     /// Or why no server can be booted.
     image: Result<BootImage, Wait>,
@@ -76,6 +77,7 @@ impl BootServer {
             sources: Sources::new(&route(settings), settings.file_folder.clone())?,
             views: Views::default(),
             kinds: RwLock::default(),
+            room: Default::default(),
         });
         let Some(host) = &settings.boot_address else { return Ok(server) };
         if let Some(folder) = &settings.image_folder {

@@ -18,6 +18,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use url::Url;
 
 use super::piece::{Piece, Remote};
@@ -25,7 +26,7 @@ use super::piece::{Piece, Remote};
 const LONGEST_DOCUMENT: u64 = 256 << 10;
 const LARGEST_COPY: u64 = 20 << 30;
 const FOR_A_COPY: Duration = Duration::from_secs(3600);
-const MOST_COPIES: usize = 4;
+const AT_ONCE: usize = 4;
 /// After that, a URL is looked at afresh. One that has failed is sooner.
 const FRESH: Duration = Duration::from_secs(600);
 const FAILURE_STANDS: Duration = Duration::from_secs(2);
@@ -37,7 +38,9 @@ pub struct Sources {
     client: Client,
     folder: Option<PathBuf>,
     isos: Arc<Mutex<HashMap<String, Opening>>>,
-    copies: Arc<tokio::sync::Semaphore>,
+    copies: Arc<Semaphore>,
+    /// Each fetch has a thread and its buffers.
+    fetches: Arc<Semaphore>,
 }
 
 /// A file inside `folder`. Neither `..` nor a link may lead out, and hidden files stay hidden.
@@ -50,12 +53,13 @@ pub fn confined(folder: &Path, relative: &Path) -> Option<File> {
 
 impl Sources {
     pub fn new(route: &Route, folder: Option<PathBuf>) -> Result<Self> {
-        let copies = tokio::sync::Semaphore::new(MOST_COPIES).into();
+        let [copies, fetches] = [AT_ONCE; 2].map(|count| Semaphore::new(count).into());
         Ok(Self {
             client: Client::new(route)?,
             folder: folder.map(std::path::absolute).transpose()?,
             isos: Arc::default(),
             copies,
+            fetches,
         })
     }
 
@@ -77,6 +81,7 @@ impl Sources {
             ensure!(file.length() <= LONGEST_DOCUMENT, "{url} is over {} KiB", LONGEST_DOCUMENT >> 10);
             Ok(file.read_blocking()?.into())
         };
+        let _turn = self.fetches.acquire().await;
         tokio::task::spawn_blocking(read).map(|joined| joined?).await.map_err(|error| format!("{error:#}"))
     }
 

@@ -122,12 +122,12 @@ impl Inputs {
     /// A later answer replaces an earlier one, so the user's late command is kept before ours.
     fn preseed(&self, document: &str) -> String {
         let joined = document.replace("\\\n", " ");
-        let own = joined.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
+        let mut own = joined.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| {
             let (start, command) = line.split_once("preseed/late_command")?;
             command.trim_start().strip_prefix("string").filter(|_| start.split_whitespace().count() == 1)
         });
         let first = own
-            .last()
+            .next_back()
             .map(str::trim)
             .filter(|it| !it.is_empty())
             .map(|command| format!("( {command} ) && "))

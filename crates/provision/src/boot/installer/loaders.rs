@@ -61,6 +61,8 @@ fn isolinux(text: &str, additions: &Additions) -> Edited {
     for line in text.lines() {
         match keyword(line).as_str() {
             "label" => (label, is_module) = (value(line), false),
+            // Its `append` names a folder.
+            "config" => is_module = true,
             "localboot" => local.push(label.clone()),
             "kernel" | "linux" | "com32" => is_module = value(line).ends_with(".c32"),
             _ => {}
@@ -102,6 +104,8 @@ mod tests {
 
     #[test]
     fn isolinux_does_too() {
+        let chained = "label on\nconfig /other.cfg\nappend /folder\n";
+        assert_eq!(edit("isolinux.cfg", chained, &ADDITIONS).text, chained);
         let stock = "default disk\ntimeout 0\nontimeout speak\nlabel disk\n localboot 0x80\nlabel menu\n kernel menu.c32\n append other.cfg\n\
                      label go\n kernel /k\n APPEND initrd=/i quiet ---\nlabel two\n linux /k\n initrd /j\n append x";
         let expected = "default go\ntimeout 10\nlabel disk\n localboot 0x80\nlabel menu\n kernel menu.c32\n append other.cfg\n\
