@@ -28,8 +28,13 @@ pub fn run(gibibytes: usize) -> Result<()> {
     let agent =
         PathBuf::from(std::env::var_os("CORTEN_AGENT").context("CORTEN_AGENT is unset; use `cargo xtask bench`")?);
     let (folder, size) = (scratch("images")?, (gibibytes as u64) << 30);
-    // The lab's tools are Kubernetes' programs and a Python, much as on a node.
-    let fill = format!("tar -c -C '{}' bin lib 2>/dev/null | head -c {} >raw", tools::folder().display(), size * 2 / 5);
+    // The lab's tools are Kubernetes' programs and a Python, much as on a node. Like a partition they start at 1 MiB,
+    // or the image would be a tar archive.
+    let fill = format!(
+        "truncate -s 1M raw; tar -c -C '{}' bin lib 2>/dev/null | head -c {} >>raw",
+        tools::folder().display(),
+        size * 2 / 5
+    );
     shell(&folder, &fill)?;
     println!("Images, {gibibytes} GiB with {} MiB of files", folder.join("raw").metadata()?.len() >> 20);
     File::options().write(true).open(folder.join("raw"))?.set_len(size)?;
