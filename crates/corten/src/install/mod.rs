@@ -274,12 +274,16 @@ async fn secrets_from_environment(kube: &Kube, installation: &Installation) -> R
     Ok(secrets)
 }
 
+pub fn is_foreign(crd: &corten_api::Meta) -> bool {
+    crd.label(PROVIDER).is_none()
+}
+
 /// The CRDs of these kinds that exist, and that corten did not install.
 pub async fn foreign_crds(kube: &Kube, definitions: impl IntoIterator<Item = &Definition>) -> Result<Vec<String>> {
     let mut foreign = Vec::new();
     for name in definitions.into_iter().map(|definition| definition.kind.crd_name()) {
         let present = kube.get::<Crd>(CRD, &Key::new("", &name)).await.context("cannot read the cluster's CRDs")?;
-        foreign.extend(present.filter(|crd| crd.metadata.label(PROVIDER).is_none()).map(|_| name));
+        foreign.extend(present.filter(|crd| is_foreign(&crd.metadata)).map(|_| name));
     }
     Ok(foreign)
 }

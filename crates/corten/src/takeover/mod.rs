@@ -17,7 +17,7 @@ use serde_json::json;
 use survey::Finding;
 
 use crate::{
-    install::{Options, manifests::webhooks_name, other_installer},
+    install::{Options, is_foreign, manifests::webhooks_name, other_installer},
     provider::Provider,
 };
 
@@ -155,7 +155,7 @@ async fn forget_in_clusterctl(kube: &Kube, taken: &[Finding]) -> Result<()> {
 /// An apply alone would keep their conversion webhook, and let cert-manager overwrite our CA.
 async fn replace_crd(kube: &Kube, ours: &Manifest) -> Result<()> {
     let present = kube.get::<Any>(CRD, &ours.key()).await?;
-    let Some(theirs) = present.filter(|crd| survey::is_foreign(&crd.metadata)) else { return Ok(()) };
+    let Some(theirs) = present.filter(|crd| is_foreign(&crd.metadata)) else { return Ok(()) };
     let put = |path: &str, value| json!({ "op": "add", "path": path, "value": value });
     let operations = vec![
         put("/spec", &ours.object["spec"]),

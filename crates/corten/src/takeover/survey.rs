@@ -8,7 +8,7 @@ use corten_api::{
     admission::Change,
     beskar7::PhysicalHost,
     core::{CRD, Secret},
-    crd::{Definition, PROVIDER},
+    crd::Definition,
     loose::Any,
     maas::{MaasCluster, MaasMachine},
     metal3::Host,
@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::rivals::{Rivals, list};
-use crate::provider::Provider;
+use crate::{install::is_foreign, provider::Provider};
 
 const MOST_SHOWN: usize = 10;
 
@@ -31,10 +31,6 @@ pub struct Finding {
     adopted: Vec<String>,
     notes: Vec<String>,
     pub is_foreign: bool,
-}
-
-pub fn is_foreign(crd: &Meta) -> bool {
-    crd.label(PROVIDER).is_none()
 }
 
 impl Finding {

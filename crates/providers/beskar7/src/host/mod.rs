@@ -36,6 +36,10 @@ pub fn machine_of(host: &PhysicalHost) -> Option<&str> {
     bmc::consumer(host.spec.consumer_ref.as_deref(), &host.metadata, &Beskar7Machine::KIND)
 }
 
+pub fn is_paused_or_detached(host: &PhysicalHost) -> bool {
+    [corten_api::capi::PAUSED, ANNOTATIONS.detached].iter().any(|name| host.metadata.annotation(name).is_some())
+}
+
 /// Claimed by another provider, whose later releases leave no image in the spec.
 fn is_inherited(host: &PhysicalHost) -> bool {
     machine_of(host).is_some() && host.spec.provisioning.is_none()

@@ -17,12 +17,11 @@ use corten_controller::{Patch, Wait};
 use serde_json::{Value, json};
 
 use super::{HOST, MachinePass, Machines, fit::shortfall};
-use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, machine_of};
+use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, is_paused_or_detached, machine_of};
 
 pub fn offered_to(host: &PhysicalHost) -> Vec<Key> {
     let meta = &host.metadata;
-    let is_left_alone =
-        meta.is_deleting() || [capi::PAUSED, ANNOTATIONS.detached].iter().any(|name| meta.annotation(name).is_some());
+    let is_left_alone = meta.is_deleting() || is_paused_or_detached(host);
     let is_free = host.spec.consumer_ref.is_none() && host.status.conditions.is_true(AVAILABLE) && !is_left_alone;
     Vec::from_iter(is_free.then(|| meta.sibling("")))
 }

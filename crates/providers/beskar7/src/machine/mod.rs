@@ -10,7 +10,7 @@ use corten_api::{
     admission::Findings,
     beskar7::{ASSOCIATED, Beskar7Machine, Beskar7MachineSpec, Beskar7MachineStatus, HOST, PhysicalHost, ZONE},
     bmc::QUARANTINED,
-    capi::{self, AddressType, Cluster, MachineAddress},
+    capi::{AddressType, Cluster, MachineAddress},
     condition::READY,
     core::{ObjectRef, Secret},
     non_empty,
@@ -27,7 +27,7 @@ use serde_json::json;
 
 use crate::{
     configuration::{Configuration, Inputs, SECRET_KEY},
-    host::{ANNOTATIONS, JOINED, is_inspected, machine_of, system_disk},
+    host::{ANNOTATIONS, JOINED, is_inspected, is_paused_or_detached, machine_of, system_disk},
 };
 
 /// With the value `true`, a deleted machine does not wait for its server to stop.
@@ -61,7 +61,7 @@ fn awaiting(host: &PhysicalHost, reason: &'static str, doing: &str) -> Wait {
     let name = &host.metadata.name;
     match (host.status.error_message.as_str(), host.status.conditions.get(READY).filter(|ready| !ready.is_true())) {
         ("", Some(ready)) => Wait::on(reason, format!("Host {name} is {doing}. {}", ready.message)),
-        ("", None) if [capi::PAUSED, ANNOTATIONS.detached].iter().any(|it| host.metadata.annotation(it).is_some()) => {
+        ("", None) if is_paused_or_detached(host) => {
             Wait::on(reason, format!("Host {name} is paused or detached; remove that annotation"))
         }
         ("", None) => Wait::on(reason, format!("Host {name} is {doing}")),
