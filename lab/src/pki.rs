@@ -36,6 +36,12 @@ impl Pair {
         self.issue(params)
     }
 
+    pub fn sign_expired(&self) -> Result<Self> {
+        let mut params = CertificateParams::default();
+        params.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        self.issue(params)
+    }
+
     fn issue(&self, params: CertificateParams) -> Result<Self> {
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;

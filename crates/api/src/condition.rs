@@ -47,6 +47,10 @@ impl Conditions {
         self.0.iter().find(|condition| condition.r#type == kind)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
+    }
+
     pub fn is_true(&self, kind: &str) -> bool {
         self.get(kind).is_some_and(Condition::is_true)
     }

@@ -8,6 +8,7 @@ use crate::{
     admission::{self, Check, Rules},
     conversion::Older,
     schema,
+    validation::Schema,
 };
 
 /// On everything that `corten install` creates.
@@ -159,7 +160,12 @@ impl Definition {
         crd
     }
 
-    fn version(&self, older: Option<&Older>) -> Value {
+    /// For checking an object with no cluster at hand.
+    pub fn schema(&self, older: Option<&Older>) -> Schema {
+        Schema::new(self.open_api(older))
+    }
+
+    fn open_api(&self, older: Option<&Older>) -> Value {
         let mut schema = json!({
             "description": self.about,
             "type": "object",
@@ -172,6 +178,10 @@ impl Definition {
             schema = older.schema(schema);
         }
         schema["properties"]["metadata"] = json!({ "type": "object" });
+        schema
+    }
+
+    fn version(&self, older: Option<&Older>) -> Value {
         let age = json!({ "name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp" });
         json!({
             "name": older.map_or(self.kind.version, |older| older.version),
@@ -179,7 +189,7 @@ impl Definition {
             "storage": older.is_none(),
             "subresources": self.subresources,
             "additionalPrinterColumns": self.columns.iter().chain([&age]).collect::<Vec<_>>(),
-            "schema": { "openAPIV3Schema": schema },
+            "schema": { "openAPIV3Schema": self.open_api(older) },
         })
     }
 }

@@ -21,6 +21,7 @@ mod schema;
 pub mod selector;
 pub mod steward;
 mod tags;
+pub mod validation;
 
 use corten_agent_protocol::{exact, is_default};
 pub(crate) use corten_api_macro::shape;

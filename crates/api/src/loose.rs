@@ -30,6 +30,21 @@ impl JsonSchema for Opaque {
     }
 }
 
+/// Empty if it is not a list.
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Empty if it is not a string.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The first of these that is there, for a field that differs between versions or kinds.
+pub fn either<'a>(value: &'a Value, pointers: &[&str]) -> &'a Value {
+    pointers.iter().find_map(|pointer| value.pointer(pointer)).unwrap_or(&Value::Null)
+}
+
 /// Whether `whole` has everything that `part` has. Lists must be of the same length.
 pub fn contains(whole: &Value, part: &Value) -> bool {
     match part {

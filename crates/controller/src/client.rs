@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use corten_api::{Key, Kind, Meta, loose::Manifest};
+use corten_api::{Key, Kind, Meta, Resource, loose::Manifest};
 use futures::AsyncBufRead;
 use http::{Method, Request, header};
 use serde::{Serialize, de::DeserializeOwned};
@@ -42,6 +42,10 @@ impl Error {
     /// The API server will not take the object as it is. Server-side apply answers 500 to a field that is unknown.
     pub fn is_invalid(&self) -> bool {
         matches!(self, Self::Refused { code, message } if matches!(code, 400 | 422) || message.contains("typed patch object"))
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, .. })
     }
 
     pub fn ignore_not_found(self) -> Result<(), Self> {
@@ -153,6 +157,28 @@ impl Kube {
         }
         let text = self.read(&selection.path(kind), JSON).await?;
         Ok(serde_json::from_str::<List<T>>(&text)?.items)
+    }
+
+    /// Every object of a kind in a namespace, or in all if that is empty. None if the kind is not installed.
+    pub async fn all<K: Resource>(&self, namespace: &str) -> Result<Vec<K>, Error> {
+        self.selected(&Selection { namespace: namespace.into(), ..Selection::default() }).await
+    }
+
+    pub async fn selected<K: Resource>(&self, selection: &Selection) -> Result<Vec<K>, Error> {
+        for version in [K::KIND.version].into_iter().chain(K::KIND.older_version) {
+            match self.list(K::KIND.at(version), selection).await {
+                Err(error) if error.is_not_found() => {}
+                listed => return listed,
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A dry run asks the API server and its webhooks, and stores nothing.
+    pub async fn create_from(&self, manifest: &Manifest, is_dry_run: bool) -> Result<(), Error> {
+        let path =
+            collection_path(manifest.kind, manifest.key().namespace()) + if is_dry_run { "?dryRun=All" } else { "" };
+        self.write::<serde::de::IgnoredAny>(Method::POST, &path, JSON, &manifest.object).await.map(drop)
     }
 
     pub async fn delete(&self, kind: Kind, seen: &Meta) -> Result<(), Error> {

@@ -20,7 +20,7 @@ mod secrets;
 mod settings;
 mod wait;
 mod wake;
-mod watch;
+pub mod watch;
 pub mod webhook;
 
 pub use cache::{Cache, Index};

@@ -44,7 +44,7 @@ impl Selection {
     }
 }
 
-pub(crate) enum Event<'a> {
+pub enum Event<'a> {
     ListStarted,
     /// The version that answers, which can change when a CRD is upgraded.
     Serving(Kind),
@@ -56,13 +56,13 @@ pub(crate) enum Event<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Detail {
+pub enum Detail {
     Objects,
     /// Only the metadata of what changes from now on.
     Changes,
 }
 
-pub(crate) struct Watch<'a> {
+pub struct Watch<'a> {
     pub kube: &'a Kube,
     pub kind: Kind,
     pub selection: &'a Selection,
@@ -176,7 +176,7 @@ impl Watch<'_> {
 }
 
 /// The metadata of an object of any kind.
-pub(crate) fn metadata(object: &RawValue) -> Option<corten_api::Meta> {
+pub fn metadata(object: &RawValue) -> Option<corten_api::Meta> {
     #[derive(Deserialize)]
     struct Any {
         metadata: corten_api::Meta,

@@ -9,17 +9,46 @@ use kube::config::{Config, KubeConfigOptions, Kubeconfig};
 #[derive(clap::Args)]
 pub struct Connection {
     /// The management cluster's kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", global = true)]
     context: Option<String>,
+}
+
+/// A connection, and the namespace to work in.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Scope {
+    /// The namespace [default: the context's]
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    #[command(flatten)]
+    pub connection: Connection,
+}
+
+impl Scope {
+    /// The namespace is empty for all of them.
+    pub async fn open(&self) -> Result<(Kube, String)> {
+        let (kube, usual) = self.connection.open().await?;
+        Ok((kube, if self.all_namespaces { String::new() } else { self.namespace.clone().unwrap_or(usual) }))
+    }
 }
 
 impl Connection {
     /// For a command, which holds no Lease.
     pub async fn kube(&self) -> Result<Kube> {
-        Ok(Kube::new(self.config().await?, Leadership::uncontested())?)
+        Ok(self.open().await?.0)
+    }
+
+    /// Also returns the context's namespace.
+    pub async fn open(&self) -> Result<(Kube, String)> {
+        let config = self.config().await?;
+        let namespace = config.default_namespace.clone();
+        Ok((Kube::new(config, Leadership::uncontested())?, namespace))
     }
 
     pub async fn config(&self) -> Result<Config> {

@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Context, Result};
 use corten_api::Key;
-use corten_controller::{Kube, Leadership};
 use corten_tenants::backup::Session;
 
 use crate::connection::Connection;
@@ -61,9 +60,8 @@ struct Reach {
 impl Tenants {
     pub async fn execute(self) -> Result<()> {
         let (Action::Backup { reach, .. } | Action::Restore { reach, .. }) = &self.action;
-        let config = reach.connection.config().await?;
-        let usual_namespace = config.default_namespace.clone();
-        let session = Session { kube: &Kube::new(config, Leadership::uncontested())?, endpoints: &reach.etcd };
+        let (kube, usual_namespace) = reach.connection.open().await?;
+        let session = Session { kube: &kube, endpoints: &reach.etcd };
         match &self.action {
             Action::Backup { name, file, namespace, .. } => {
                 let tenant = Key::new(namespace.as_ref().unwrap_or(&usual_namespace), name);

@@ -96,6 +96,10 @@ impl Client {
         .await
     }
 
+    pub async fn machines_in(&self, status: &str) -> Result<Vec<Machine>, Error> {
+        self.list(vec![("status", status.into())]).await
+    }
+
     pub async fn machines_of_agent(&self, agent_name: &str) -> Result<Vec<Machine>, Error> {
         self.list(vec![("agent_name", agent_name.into())]).await
     }

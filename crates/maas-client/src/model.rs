@@ -136,6 +136,8 @@ pub struct Link {
 #[derive(Clone, Debug, Deserialize)]
 pub struct User {
     pub username: String,
+    #[serde(default)]
+    pub is_superuser: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]

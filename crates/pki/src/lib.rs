@@ -121,6 +121,14 @@ impl Identity {
     }
 }
 
+/// When the first certificate in some PEM ends.
+pub fn expiry(bundle: &[u8]) -> Option<Timestamp> {
+    let blocks = pem::parse_many(bundle).ok()?;
+    let (_, first) =
+        x509_parser::parse_x509_certificate(blocks.iter().find(|it| it.tag() == "CERTIFICATE")?.contents()).ok()?;
+    Timestamp::from_second(first.validity().not_after.timestamp()).ok()
+}
+
 /// Just the certificates of a PEM bundle, so that a key in it goes no further. `None` if it has none, or a broken one.
 pub fn certificates(bundle: &[u8]) -> Option<String> {
     let blocks = pem::parse_many(bundle).ok()?;

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use corten_agent_protocol::Identity;
 use corten_api::{Key, bmc::Method, core::Secret};
 use corten_controller::Wait;
-use corten_redfish::{Credentials, Error, Mode, Trust};
+use corten_redfish::{Credentials, Error, Mode, System, Trust};
 use url::Url;
 
 const BUNDLE: &str = "ca.crt";
@@ -24,7 +25,19 @@ pub struct Access {
     pub macs: Vec<String>,
 }
 
+pub(crate) fn identity(system: &System) -> Result<Identity, Wait> {
+    let message = "The BMC gives neither a UUID nor a serial number, so the server could be mistaken for another; set one in its firmware";
+    let seen = Identity::new(system.uuid(), &[system.serial()]);
+    seen.is_known().then_some(seen).ok_or_else(|| Wait::fault("ServerUnidentified", message))
+}
+
 impl Access {
+    pub(crate) fn lacks_secret(&self) -> Wait {
+        let message =
+            format!("There is no Secret {}; create it with the keys username and password", self.credentials.name());
+        Wait::fault("BMCCredentialsMissing", message)
+    }
+
     pub(crate) fn login(
         &self,
         secret: &Secret,

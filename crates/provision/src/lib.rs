@@ -10,6 +10,7 @@ mod decide;
 mod fleet;
 mod life;
 mod power;
+mod probe;
 mod record;
 mod registry;
 mod settings;
@@ -22,8 +23,9 @@ use corten_api::{Object, Resource, Spec, bmc::Method, condition::Conditioned, co
 use corten_controller::{Pass, Wait, Waker};
 pub use fleet::Fleet;
 pub use life::{Life, Memory, Outcome};
+pub use probe::Probe;
 pub use record::{Phase, Record};
-pub use settings::{Settings, host};
+pub use settings::{Settings, bundle, host};
 pub use wanted::{Annotations, Cleaning, Form, Inspection, Payload, Wanted};
 use wanted::{CONSENT, NEW_BOARD, Request, Stop};
 

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use corten_agent_protocol::Identity;
 use corten_api::{Object, Spec, bmc::QUARANTINED, condition::Conditioned};
 use corten_controller::{Index, Pass, Wait, Wiring};
 use corten_redfish::{Error, Power, System};
@@ -12,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::{
     Fleet, Form, HostKind, Inspection, Method, NEW_BOARD, Phase, Record, Settings, Wanted,
+    access::identity,
     decide::{Facts, Next, Plan, Step, decide},
     power::{Link, Sent},
     record::{HEARD, Heard, Job, RECORD, now},
@@ -118,7 +118,10 @@ impl<K: HostKind> Life<K> {
             pass.wake_in(Duration::ZERO);
         }
         if let Some(wait) = state.as_mut().err().filter(|wait| wait.is_trouble() && asked.is_deleting) {
-            wait.message += &format!(". To retire the host as it is, annotate it {}", K::ANNOTATIONS.detached);
+            wait.message += &format!(
+                ". To retire the host as it is, use `corten hosts retire`, or annotate it {}",
+                K::ANNOTATIONS.detached
+            );
         }
         self.show_quarantine(pass, &record, &state);
         Ok(Outcome { record, power, state: hold.map_or(state, Err), is_detached })
@@ -136,7 +139,8 @@ impl<K: HostKind> Life<K> {
             until(record.since + self.fleet.settings.deadlines.quarantine_after)
         };
         if is_stuck && left.is_zero() {
-            let message = "The host keeps what it holds, its addresses too. Mend what Ready says, or retire it: detach it, then delete it";
+            let message =
+                "The host keeps what it holds, its addresses too. Mend what Ready says, or use `corten hosts retire`";
             return pass.set_condition(QUARANTINED, true, "CannotDeprovision", message);
         }
         pass.status.conditions_mut().remove(QUARANTINED);
@@ -276,12 +280,7 @@ impl<K: HostKind> Life<K> {
         if record.credentials == name {
             secrets.protect(&access.credentials, K::SECRET_FINALIZER, true, &pass.waker).await?;
         }
-        let secret = secrets.get(&access.credentials, &pass.waker).await?.ok_or_else(|| {
-            Wait::fault(
-                "BMCCredentialsMissing",
-                format!("There is no Secret {name}; create it with the keys username and password"),
-            )
-        })?;
+        let secret = secrets.get(&access.credentials, &pass.waker).await?.ok_or_else(|| access.lacks_secret())?;
         let authority = match &access.authority {
             Some(key) => secrets.get(key, &pass.waker).await?,
             None => None,
@@ -317,12 +316,8 @@ impl<K: HostKind> Life<K> {
         let system = system.map_err(|error| access.explain(&error))?;
         memory.health = system.health().into();
 
-        let seen = Identity::new(system.uuid(), &[system.serial()]);
+        let seen = identity(&system)?;
         let is_new_board = pass.object.metadata.annotation(NEW_BOARD).is_some_and(is_yes);
-        if !seen.is_known() {
-            let message = "The BMC gives neither a UUID nor a serial number, so the server could be mistaken for another; set one in its firmware";
-            return Err(Wait::fault("ServerUnidentified", message));
-        }
         let other = record.server.clone().filter(|known| !known.is_same(&seen));
         if let Some(known) = other.as_ref().filter(|_| !is_new_board) {
             return Err(Wait::fault(

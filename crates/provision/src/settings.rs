@@ -96,7 +96,7 @@ pub fn host(text: &str) -> Result<url::Host, &'static str> {
     url::Host::parse(&bracketed).map_err(|_| "expected an IP address or a host name, with no scheme or port")
 }
 
-fn bundle(path: &str) -> Result<String, String> {
+pub fn bundle(path: &str) -> Result<String, String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
     corten_pki::certificates(&bytes).ok_or_else(|| "it holds no certificate in PEM, as UTF-8 or ASCII".into())
 }

@@ -12,8 +12,9 @@ pub const NEW_BOARD: &str = "corten/new-board";
 
 /// What a kind calls the annotations that make requests.
 pub struct Annotations {
-    /// With `/<key>` after it, it holds the server off.
     pub reboot: &'static str,
+    /// With any key after it, it holds the server off.
+    pub hold: &'static str,
     pub inspect: &'static str,
     pub detached: &'static str,
 }
@@ -63,7 +64,7 @@ impl Asked {
                 .filter(|value| *value != "disabled")
                 .map(|_| (Request::Inspect, names.inspect)),
         ];
-        let is_hold = |name: &str| name.strip_prefix(names.reboot).is_some_and(|key| key.starts_with('/'));
+        let is_hold = |name: &str| name.starts_with(names.hold);
         Self {
             is_deleting: meta.is_deleting(),
             held_off: meta.annotations.iter().filter(|(name, _)| is_hold(name)).map(|(_, text)| stop(text)).max(),

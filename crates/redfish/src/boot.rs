@@ -32,10 +32,9 @@ impl Bmc {
         if source == Source::VirtualCd && self.boot_older_dell(system).await? {
             return Ok(());
         }
-        let settings = self.follow(&system.0["@Redfish.Settings"]["SettingsObject"]).await?;
-        let places = [&settings, &system.0].into_iter().filter(|place| place["Boot"].get(TARGET).is_some());
+        let places = self.override_places(system).await?;
         let mut outcome = Err(Error::Unfit("the BMC offers no boot override".into()));
-        for place in places {
+        for place in &places {
             let (path, boot) = (link(place).unwrap_or_default(), &place["Boot"]);
             for body in bodies(system, boot, source, mode) {
                 let tried = self.try_override(path, &body).await;
@@ -49,6 +48,15 @@ impl Bmc {
             }
         }
         outcome
+    }
+
+    pub async fn has_boot_override(&self, system: &System) -> Result<bool, Error> {
+        Ok(!self.override_places(system).await?.is_empty())
+    }
+
+    async fn override_places(&self, system: &System) -> Result<Vec<Value>, Error> {
+        let settings = self.follow(&system.0["@Redfish.Settings"]["SettingsObject"]).await?;
+        Ok([settings, system.0.clone()].into_iter().filter(|place| place["Boot"].get(TARGET).is_some()).collect())
     }
 
     async fn try_override(&self, path: &str, boot: &Value) -> Result<(), Error> {

@@ -46,6 +46,10 @@ impl Bmc {
         Ok(())
     }
 
+    pub async fn has_virtual_cd(&self, system: &System) -> Result<bool, Error> {
+        Ok(!self.drives(system).await?.is_empty())
+    }
+
     pub async fn eject(&self, system: &System) -> Result<(), Error> {
         self.empty(&self.drives(system).await?).await
     }

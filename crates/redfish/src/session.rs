@@ -75,6 +75,10 @@ impl Drop for Login {
 }
 
 impl Bmc {
+    pub async fn log_out(&self) {
+        self.queue.lock().await.log_out().await;
+    }
+
     /// Sends a request, signed in.
     pub(crate) async fn send(&self, request: impl Fn() -> RequestBuilder) -> Result<Answer, Error> {
         let mut login = self.queue.lock().await;

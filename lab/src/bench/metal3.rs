@@ -29,7 +29,7 @@ pub async fn claims(lab: &Lab, size: usize) -> Result<()> {
     .await;
     let start = Reading::take(&api).await?;
     let manager = Launch::new(lab, &lab.service_account)?.serving_webhooks(lab).start().await?;
-    measure(&api, &manager, start, "IPClaim", size).await
+    measure(lab, &api, &manager, start, "IPClaim", size).await
 }
 
 pub async fn machines(lab: &Arc<Lab>, size: usize) -> Result<()> {
@@ -59,10 +59,10 @@ pub async fn machines(lab: &Arc<Lab>, size: usize) -> Result<()> {
     .await;
     let start = Reading::take(&api).await?;
     let manager = Launch::new(lab, &lab.service_account)?.serving_webhooks(lab).start().await?;
-    measure(&api, &manager, start, "Metal3Machine", size).await
+    measure(lab, &api, &manager, start, "Metal3Machine", size).await
 }
 
-async fn measure(api: &Api, manager: &Manager, start: Reading, kind: &str, size: usize) -> Result<()> {
+async fn measure(lab: &Lab, api: &Api, manager: &Manager, start: Reading, kind: &str, size: usize) -> Result<()> {
     collect(api, kind, size, |object: Option<&Value>| {
         object.is_some_and(|it| condition(it, "Ready")["status"] == "True")
     })
@@ -72,6 +72,9 @@ async fn measure(api: &Api, manager: &Manager, start: Reading, kind: &str, size:
     show_requests("Kubernetes requests", reads, writes, size);
     show_usage(manager)?;
 
+    for arguments in ["status", "hosts list"] {
+        tokio::task::block_in_place(|| super::commands::time(lab.command().as_std_mut(), arguments))?;
+    }
     let took = delete_all(api, kind).await?;
     show("All deleted", format!("{took:.1?}, {} addresses left", api.list("IPAddress").await.len()));
     show_usage(manager)

@@ -1,5 +1,6 @@
 //! Benchmarks of the release binary, with its default settings and its webhooks on, against a real API server.
 
+mod commands;
 mod hosts;
 mod images;
 mod maas;
@@ -44,6 +45,8 @@ enum Benchmark {
     Beskar7,
     /// One image in each format; the size is in GiB
     Images,
+    /// `check`, `render` and `hosts import`; the size is in objects
+    Commands,
     /// Claims on one pool
     Ipam,
     /// Hosted control planes on one etcd
@@ -57,6 +60,7 @@ impl Bench {
             let own_sizes: &[usize] = match benchmark {
                 Benchmark::Maas | Benchmark::Metal3 | Benchmark::Hosts | Benchmark::Beskar7 => &[100, 1000],
                 Benchmark::Images => &[4],
+                Benchmark::Commands => &[25, 10_000],
                 Benchmark::Ipam => &[1000, 10_000],
                 Benchmark::Tenants => &[10, 100],
             };
@@ -68,6 +72,7 @@ impl Bench {
                     Benchmark::Hosts => hosts::run(&lab(Tier::Api).await?, size).await?,
                     Benchmark::Beskar7 => hosts::machines(&lab(Tier::Api).await?, size).await?,
                     Benchmark::Images => images::run(size)?,
+                    Benchmark::Commands => commands::run(corten, size)?,
                     Benchmark::Ipam => metal3::claims(&*lab(Tier::Api).await?, size).await?,
                     Benchmark::Tenants => tenants::run(&lab(Tier::Api).await?, size).await?,
                 }

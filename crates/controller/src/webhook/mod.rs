@@ -4,6 +4,7 @@ pub(crate) mod certificate;
 
 use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
 use base64::{Engine, prelude::BASE64_STANDARD};
+pub use certificate::CA_SECRET;
 use corten_api::{
     Kind,
     admission::{Change, Mutation},

@@ -4,7 +4,7 @@ pub mod boot;
 pub mod manifests;
 pub mod monitoring;
 
-use std::{io::Write, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use corten_api::{
@@ -249,10 +249,7 @@ pub fn other_installer(meta: &corten_api::Meta) -> Option<&str> {
 
 fn print(manifests: &[Manifest]) -> Result<()> {
     let objects: Vec<_> = manifests.iter().map(|manifest| &manifest.object).collect();
-    match std::io::stdout().write_all(serde_saphyr::to_string_multiple(&objects)?.as_bytes()) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    crate::terminal::print(&serde_saphyr::to_string_multiple(&objects)?)
 }
 
 /// Other keys, such as a CA, stay.

@@ -45,7 +45,7 @@ impl Takeover {
         let rivals = Rivals::read(&kube, &self.keep).await?;
         let credentials = self.maas_credentials(&kube, &rivals).await?;
         let findings = self.survey(&kube, &rivals, credentials.as_ref()).await?;
-        findings.iter().for_each(|finding| print!("{finding}"));
+        findings.iter().try_for_each(|finding| crate::terminal::print(&finding.to_string()))?;
 
         // An engine's operator can stay beside our provider. Anything else would leave clusters half taken over.
         let may_stay = |finding: &Finding| finding.provider.is_optional() && !options.choice.is_explicit();
@@ -125,15 +125,8 @@ impl Takeover {
     /// Those that corten has, or else the Go provider's, with any in the environment laid over them.
     async fn maas_credentials(&self, kube: &Kube, rivals: &Rivals) -> Result<Option<Secret>> {
         let theirs = rivals.of(Provider::Maas).into_iter().map(|controller| controller.metadata.namespace);
-        let mut found = None;
-        for namespace in
-            [self.options.system_namespace.clone()].into_iter().chain(theirs).chain(["capmaas-system".into()])
-        {
-            found = found.or(kube.get::<Secret>(Secret::KIND, &Key::new(&namespace, DEFAULT_SECRET)).await?);
-        }
-        let given = [corten_maas::ENDPOINT, corten_maas::API_KEY].into_iter();
-        let given = given.filter_map(|name| Some((name, std::env::var(name).ok().filter(|value| !value.is_empty())?)));
-        Ok(given.fold(found, |secret, (name, value)| Some(secret.unwrap_or_default().with(name, value))))
+        Ok(crate::maas::default_credentials(kube, [self.options.system_namespace.clone()].into_iter().chain(theirs))
+            .await?)
     }
 }
 

@@ -7,7 +7,7 @@ use corten_api::{
     Kind, Resource,
     core::{MutatingWebhooks, ValidatingWebhooks},
     crd::PROVIDER,
-    loose::{Any, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, POD, ROLE, ROLE_BINDING},
+    loose::{Any, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, POD, ROLE, ROLE_BINDING, list},
 };
 use corten_controller::{Kube, Patch, Selection};
 use serde_json::{Value, json};
@@ -20,10 +20,6 @@ use crate::{
 
 /// On a Deployment that was stopped.
 const REPLICAS_BEFORE: &str = "corten/replicas-before-takeover";
-
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
 
 fn has(values: &Value, wanted: &str) -> bool {
     list(values).iter().any(|value| value == wanted)

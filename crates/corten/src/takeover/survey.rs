@@ -9,7 +9,7 @@ use corten_api::{
     beskar7::PhysicalHost,
     core::{CRD, Secret},
     crd::Definition,
-    loose::Any,
+    loose::{Any, list},
     maas::{MaasCluster, MaasMachine},
     metal3::Host,
     steward::TenantControlPlane,
@@ -19,7 +19,7 @@ use corten_maas::adoption;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::rivals::{Rivals, list};
+use super::rivals::Rivals;
 use crate::{install::is_foreign, provider::Provider};
 
 const MOST_SHOWN: usize = 10;
@@ -219,7 +219,10 @@ impl Display for Finding {
             vec![("because", &self.obstacles)]
         };
         for (word, lines) in parts {
-            lines.iter().take(MOST_SHOWN).try_for_each(|line| writeln!(formatter, "  {word:8} {line}"))?;
+            lines
+                .iter()
+                .take(MOST_SHOWN)
+                .try_for_each(|line| writeln!(formatter, "  {word:8} {}", crate::terminal::plain(line)))?;
             if lines.len() > MOST_SHOWN {
                 writeln!(formatter, "  {word:8} and {} more", lines.len() - MOST_SHOWN)?;
             }

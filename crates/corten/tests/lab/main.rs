@@ -1,6 +1,7 @@
 //! The real binary against a real API server. One test binary, so that all tests share the labs.
 
 mod beskar7;
+mod cli;
 mod harness;
 mod hosted;
 mod hosts;

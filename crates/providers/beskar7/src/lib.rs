@@ -21,6 +21,8 @@ use corten_api::{
 use corten_contract::Workloads;
 use corten_controller::Wiring;
 use corten_provision::Fleet;
+pub use host::Physical;
+pub use machine::fit::shortfall;
 
 pub fn permissions() -> Vec<Permission> {
     let reconciled = [Beskar7Cluster::KIND, Beskar7Machine::KIND, Beskar7MachineTemplate::KIND, PhysicalHost::KIND];

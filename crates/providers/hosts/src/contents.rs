@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 use crate::{HostPass, inventory::Inventories};
 
 pub struct BareMetal {
-    pub secrets: Secrets,
-    pub inventories: Inventories,
+    pub(crate) secrets: Secrets,
+    pub(crate) inventories: Inventories,
 }
 
 impl HostKind for BareMetal {

@@ -3,7 +3,7 @@
 use corten_api::{
     Kind, Meta, NoStatus, Object, Owner, Resource, Spec,
     loose::Manifest,
-    metal3::{Hardware, HardwareData, Host},
+    metal3::{HOST_INVENTORY, Hardware, HardwareData, Host},
 };
 use corten_controller::{Cache, Kube, Patch, Wait, Wiring};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
@@ -11,8 +11,7 @@ use serde_json::json;
 
 use crate::{HostPass, wanted};
 
-const GIVEN: &str = "inspect.metal3.io/hardwaredetails";
-/// False while that cannot be used.
+/// False while the inventory that the user gives cannot be used.
 const TAKEN: &str = "HardwareDetailsTaken";
 /// Another engine's.
 const FINALIZER: &str = "baremetalhost.metal3.io/hardwareData";
@@ -39,7 +38,7 @@ impl Inventories {
     /// Takes the inventory from the user, or from the HardwareData, and makes that again if it is missing.
     pub async fn complete(&self, pass: &mut HostPass) -> Result<(), Wait> {
         let (host, is_missing) = (pass.object.clone(), pass.status.hardware == Hardware::default());
-        if let Some(text) = host.metadata.annotation(GIVEN) {
+        if let Some(text) = host.metadata.annotation(HOST_INVENTORY) {
             let given = serde_json::from_str(text)
                 .map_err(|error| format!("is not an inventory in JSON ({error}); correct it"));
             let unasked = || "counts only with inspection disabled, or before the first; remove it".to_owned();
@@ -48,12 +47,12 @@ impl Inventories {
             {
                 Ok(hardware) => {
                     self.keep(pass, hardware).await?;
-                    pass.annotate(GIVEN, None).await?;
+                    pass.annotate(HOST_INVENTORY, None).await?;
                 }
                 Err(why) => {
                     pass.condition(
                         TAKEN,
-                        Err(&Wait::fault("InvalidHardwareDetails", format!("The annotation {GIVEN} {why}"))),
+                        Err(&Wait::fault("InvalidHardwareDetails", format!("The annotation {HOST_INVENTORY} {why}"))),
                     );
                     return Ok(());
                 }

@@ -15,7 +15,8 @@ use corten_api::{
 use corten_controller::{Pass, Reconciler, Wait, Waker, Wiring};
 use corten_provision::{Fleet, Life, Memory};
 
-use crate::{contents::BareMetal, inventory::Inventories};
+pub use crate::contents::BareMetal;
+use crate::inventory::Inventories;
 
 type HostPass = Pass<HostSpec>;
 

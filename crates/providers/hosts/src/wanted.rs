@@ -5,8 +5,12 @@ use corten_api::metal3::{CleaningMode, HOST_DETACHED, Hardware, Host, HostImage,
 use corten_provision::{Annotations, Cleaning, Form, Inspection, Payload, Phase, Record, Wanted};
 use serde_json::json;
 
-pub const ANNOTATIONS: Annotations =
-    Annotations { reboot: "reboot.metal3.io", inspect: "inspect.metal3.io", detached: HOST_DETACHED };
+pub const ANNOTATIONS: Annotations = Annotations {
+    reboot: "reboot.metal3.io",
+    hold: "reboot.metal3.io/",
+    inspect: "inspect.metal3.io",
+    detached: HOST_DETACHED,
+};
 /// With the value `all`, cleaning takes in every local disk.
 const CLEAN_DISKS: &str = "corten/clean-disks";
 

@@ -1,6 +1,6 @@
 //! Marks the servers that a Go provider allocated, which is the one way for them to become corten's.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use corten_api::{
     Key, Meta, Resource, capi,
@@ -9,48 +9,23 @@ use corten_api::{
     maas::{MaasCluster, MaasMachine},
 };
 use corten_controller::{Kube, Patch, Selection, Wait};
-use corten_maas_client::{Client, Error, Observer, SystemId};
+use corten_maas_client::SystemId;
 use serde_json::json;
 
 use crate::{
     allocation::{ANNOTATION, Allocation, Ownership, server_of},
-    credentials::{Account, secret_of},
-    region::health::explain,
+    credentials::secret_of,
+    session::Session,
 };
 
-const TIMEOUT: Duration = Duration::from_secs(150);
-
-struct Unobserved;
-
-impl Observer for Unobserved {
-    fn may_write(&self) -> bool {
-        true
-    }
-
-    fn finished(&self, _: &'static str, _: bool, _: Result<(), &Error>, _: Duration) {}
-}
-
-struct Session {
-    client: Client,
-    user: String,
-    secret: Option<Key>,
-}
-
-impl Session {
-    async fn open(credentials: Option<&Secret>, secret: Option<Key>) -> Result<Self, Wait> {
-        let invalid = |why: String| Wait::fault("MaasCredentialsInvalid", format!("In the MAAS credentials, {why}"));
-        let account = Account::read(|name| credentials?.text(name).map(Into::into)).map_err(invalid)?;
-        let client = Client::new(account.endpoint, account.key, &account.trust, TIMEOUT, Arc::new(Unobserved))
-            .map_err(invalid)?;
-        let user = client.whoami().await.map_err(|error| explain(client.endpoint(), "sign in", &error))?.username;
-        Ok(Self { client, user, secret })
-    }
-
-    async fn ownership(&self, id: &SystemId, meta: &Meta, allocation: Option<&Allocation>) -> Result<Ownership, Wait> {
-        let server =
-            self.client.machine(id).await.map_err(|error| explain(self.client.endpoint(), "read a server", &error))?;
-        Ok(Ownership::of(server.as_ref(), meta, allocation, &self.user))
-    }
+async fn ownership(
+    session: &Session,
+    id: &SystemId,
+    meta: &Meta,
+    allocation: Option<&Allocation>,
+) -> Result<Ownership, Wait> {
+    let server = session.client.machine(id).await.map_err(session.failed("read a server"))?;
+    Ok(Ownership::of(server.as_ref(), meta, allocation, &session.user.username))
 }
 
 /// A server that is yet to be marked.
@@ -59,6 +34,7 @@ pub struct Unmarked {
     machine: Meta,
     allocation: Option<Allocation>,
     session: Arc<Session>,
+    secret: Option<Key>,
 }
 
 #[derive(Default)]
@@ -78,25 +54,32 @@ pub async fn survey(kube: &Kube, usual: Option<&Secret>) -> Result<Survey, Wait>
         let secret = capi::cluster_of(&machine.metadata).and_then(|cluster| secrets.get(&cluster).cloned());
         if !sessions.contains_key(&secret) {
             let own: Option<Secret> = if let Some(key) = &secret { kube.get(Secret::KIND, key).await? } else { None };
-            let session = Session::open(if secret.is_some() { own.as_ref() } else { usual }, secret.clone()).await?;
+            let session = Session::open(if secret.is_some() { own.as_ref() } else { usual }).await?;
             sessions.insert(secret.clone(), Arc::new(session));
         }
         let (allocation, session) = (Allocation::read(&machine.metadata)?, sessions[&secret].clone());
         if let Some(server) = server_of(&machine, allocation.as_ref())? {
             let place = (session.client.endpoint().to_string(), server.clone());
-            users.entry(place).or_default().push(Unmarked { server, machine: machine.metadata, allocation, session });
+            users.entry(place).or_default().push(Unmarked {
+                server,
+                machine: machine.metadata,
+                allocation,
+                session,
+                secret,
+            });
         }
     }
     for mut sharing in users.into_values() {
         let names = sharing.iter().map(|it| it.machine.key().to_string()).collect::<Vec<_>>().join(" and ");
         let (one, is_shared) = (sharing.remove(0), !sharing.is_empty());
-        match one.session.ownership(&one.server, &one.machine, one.allocation.as_ref()).await? {
+        match ownership(&one.session, &one.server, &one.machine, one.allocation.as_ref()).await? {
             _ if is_shared => survey.unproven.push(format!("{names} name one server, {}", one.server)),
             Ownership::Ours => {}
             Ownership::Unproven => survey.unmarked.push(one),
-            Ownership::NotOurs => survey
-                .unproven
-                .push(format!("{names} names server {}, which {} does not hold", one.server, one.session.user)),
+            Ownership::NotOurs => survey.unproven.push(format!(
+                "{names} names server {}, which {} does not hold",
+                one.server, one.session.user.username
+            )),
         }
     }
     survey.unproven.sort();
@@ -106,20 +89,20 @@ pub async fn survey(kube: &Kube, usual: Option<&Secret>) -> Result<Survey, Wait>
 impl Unmarked {
     /// The record comes first, so that a second try makes the same mark.
     pub async fn mark(self, kube: &Kube) -> Result<(), Wait> {
-        let Session { client, user, secret } = &*self.session;
+        let (Session { client, user }, secret) = (&*self.session, &self.secret);
         let allocation = self.allocation.unwrap_or_else(|| Allocation {
             token: corten_pki::random_token(),
             endpoint: client.endpoint().to_string(),
-            user: user.clone(),
+            user: user.username.clone(),
             secret: secret.as_ref().map(|key| key.name().into()),
             server: Some(self.server.clone()),
             ..Allocation::default()
         });
         let patch = json!({ "metadata": { "annotations": { ANNOTATION: json!(allocation).to_string() } } });
         kube.patch::<Any>(MaasMachine::KIND, &self.machine, Patch::Merge(patch)).await?;
-        if self.session.ownership(&self.server, &self.machine, Some(&allocation)).await? == Ownership::Unproven {
+        if ownership(&self.session, &self.server, &self.machine, Some(&allocation)).await? == Ownership::Unproven {
             let marked = client.annotate(&self.server, allocation.mark(&self.machine).annotations()).await;
-            marked.map_err(|error| explain(client.endpoint(), "mark a server", &error))?;
+            marked.map_err(self.session.failed("mark a server"))?;
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const ANNOTATION: &str = "corten/maas-allocation";
 
 /// Workload annotations, which MAAS clears when a server is released.
-const MARK: &str = "corten-mark";
-const HOLDER: &str = "corten-machine";
+pub const MARK: &str = "corten-mark";
+pub const HOLDER: &str = "corten-machine";
 
 /// Kept in an annotation, since a move or a restore drops the status. It is written before each allocation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

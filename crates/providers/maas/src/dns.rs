@@ -263,11 +263,15 @@ pub async fn delete(region: &Region, name: &str) -> Result<(), Wait> {
     region.client.delete_dns_record(stored.id).await.map_err(|error| explain(region, name, error))
 }
 
+pub fn needs_admin(name: &str) -> String {
+    format!(
+        "Only an admin's key may write the DNS record {name}. Use one, or set spec.controlPlaneEndpoint to an address of your own"
+    )
+}
+
 fn explain(region: &Region, name: &str, error: Error) -> Wait {
     let message = match error.status() {
-        Some(403) => format!(
-            "Only an admin's key may write the DNS record {name}. Use one, or set spec.controlPlaneEndpoint to an address of your own"
-        ),
+        Some(403) => needs_admin(name),
         Some(404) => format!(
             "MAAS has no domain {}; create it there, or set spec.controlPlaneEndpoint to an address of your own. spec.dnsDomain cannot change, so a typo in it means making the cluster again",
             name.split_once('.').unwrap_or_default().1

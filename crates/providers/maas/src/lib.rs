@@ -7,6 +7,7 @@ mod credentials;
 mod dns;
 mod machine;
 mod region;
+mod session;
 mod settings;
 mod template;
 
@@ -20,7 +21,8 @@ use corten_api::{
 };
 use corten_contract::Workloads;
 use corten_controller::Wiring;
-pub use credentials::{API_KEY, DEFAULT_SECRET, ENDPOINT};
+pub use credentials::{API_KEY, DEFAULT_SECRET, ENDPOINT, secret_of};
+pub use session::Session;
 pub use settings::Settings;
 
 pub fn permissions() -> Vec<Permission> {

@@ -166,8 +166,7 @@ impl Data {
         need: &Need,
         waker: &Waker,
     ) -> Result<corten_api::metal3::render::Address, Wait> {
-        let suffix = need.label.as_ref().map_or(need.pool.name.clone(), |label| format!("{}-{label}", need.pool.name));
-        let mut names = [&data.metadata.name, &host.name].map(|stem| format!("{stem}-{suffix}"));
+        let mut names = [&data.metadata.name, &host.name].map(|stem| need.claim_name(stem));
         let by_host = self.settings.claims_by_host_name && need.pool.is_metal3();
         let mut labels = vec![
             ("infrastructure.cluster.x-k8s.io/data-name", &*data.metadata.name),

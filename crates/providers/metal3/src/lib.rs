@@ -27,6 +27,8 @@ use corten_api::{
 };
 use corten_contract::Workloads;
 use corten_controller::Wiring;
+pub use data::FOR_MACHINE;
+pub use hosts::defect;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[group(id = "metal3")]

@@ -22,6 +22,7 @@ use corten_api::{
 };
 use corten_controller::{Wiring, duration};
 pub use images::images;
+pub use render::NAME as TENANT_LABEL;
 
 pub const USUAL_REGISTRY: &str = "registry.k8s.io";
 

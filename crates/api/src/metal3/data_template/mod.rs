@@ -3,8 +3,6 @@
 mod meta_data;
 mod network_data;
 
-use std::collections::HashSet;
-
 use jiff::Timestamp;
 pub use meta_data::*;
 pub use network_data::*;
@@ -139,22 +137,10 @@ impl Rules for Metal3DataTemplateSpec {
 }
 
 fn check_network(data: &NetworkData, findings: &mut Findings) {
-    let NetworkData { links, networks, .. } = data;
+    let networks = &data.networks;
     for network in networks.ipv4.iter().chain(&networks.ipv6).filter(|network| !network.names_pool()) {
         let path = format!("spec.networkData.networks: {}", network.id);
         findings.refuse(path, "needs ipAddressFromIPPool, fromPoolRef or fromPoolAnnotation");
     }
-    let ids: HashSet<_> = links.all().map(|(id, _)| id).collect();
-    let in_links =
-        links.bonds.iter().flat_map(|bond| &bond.bond_links).chain(links.vlans.iter().map(|vlan| &vlan.vlan_link));
-    let in_networks = networks
-        .ipv4
-        .iter()
-        .chain(&networks.ipv6)
-        .map(|it| &it.link)
-        .chain(networks.automatic().map(|(_, it)| &it.link));
-    for link in in_links.chain(in_networks).filter(|link| !ids.contains(link.as_str())) {
-        findings
-            .warn("spec.networkData", format!("no link has the id {link}, so a server may come up with no network"));
-    }
+    findings.warnings.extend(data.dangling_links());
 }

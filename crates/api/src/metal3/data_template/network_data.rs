@@ -16,6 +16,40 @@ pub struct NetworkData {
     pub services: Services,
 }
 
+impl NetworkData {
+    /// Each mention of a link that is not there, as a finding.
+    pub fn dangling_links(&self) -> Vec<String> {
+        let Self { links, networks, .. } = self;
+        let mut mentions = Vec::new();
+        for (index, bond) in links.bonds.iter().enumerate() {
+            mentions.extend(bond.bond_links.iter().map(|link| ("links.bonds", index, "bondLinks", link)));
+        }
+        mentions.extend(
+            links.vlans.iter().enumerate().map(|(index, vlan)| ("links.vlans", index, "vlanLink", &vlan.vlan_link)),
+        );
+        for (list, all) in [("networks.ipv4", &networks.ipv4), ("networks.ipv6", &networks.ipv6)] {
+            mentions.extend(all.iter().enumerate().map(|(index, network)| (list, index, "link", &network.link)));
+        }
+        for (list, all) in [
+            ("networks.ipv4DHCP", &networks.ipv4_dhcp),
+            ("networks.ipv6DHCP", &networks.ipv6_dhcp),
+            ("networks.ipv6SLAAC", &networks.ipv6_slaac),
+        ] {
+            mentions.extend(all.iter().enumerate().map(|(index, network)| (list, index, "link", &network.link)));
+        }
+        let ids: Vec<_> = links.all().map(|(id, _)| id).collect();
+        mentions.retain(|(.., link)| !ids.contains(&link.as_str()));
+        let finding = |(list, index, field, link)| {
+            let known =
+                if ids.is_empty() { "there are none".into() } else { format!("the ids are {}", ids.join(", ")) };
+            format!(
+                "spec.networkData.{list}[{index}].{field}: no link has the id {link}, so a server may come up with no network; {known}"
+            )
+        };
+        mentions.into_iter().map(finding).collect()
+    }
+}
+
 /// Interfaces. Each has an `id` by which others refer to it.
 #[shape]
 pub struct Links {

@@ -23,6 +23,8 @@ pub const HOST_PAUSED: &str = "baremetalhost.metal3.io/paused";
 pub const HOST_DETACHED: &str = "baremetalhost.metal3.io/detached";
 /// Carries the status through a move.
 pub const HOST_STATUS: &str = "baremetalhost.metal3.io/status";
+/// An inventory that the user gives.
+pub const HOST_INVENTORY: &str = "inspect.metal3.io/hardwaredetails";
 pub const FAILURE_DOMAIN: &str = "infrastructure.cluster.x-k8s.io/failure-domain";
 pub const NODE_REUSE: &str = "infrastructure.cluster.x-k8s.io/node-reuse";
 /// The present spelling, then the older one.

@@ -16,7 +16,7 @@ impl Renderer<'_> {
         }
         for entry in &template.from_host_interfaces {
             let mac = match non_empty(&entry.interface) {
-                Some(name) => self.nic_mac(name)?,
+                Some(name) => super::nic_mac(inputs.host, name)?,
                 None if inputs.host.spec.boot_mac_address.is_empty() => {
                     return Err(format!("Host {} has no bootMACAddress; set it", inputs.host.metadata.name));
                 }

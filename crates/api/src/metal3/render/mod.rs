@@ -32,6 +32,14 @@ pub struct Need {
     pub label: Option<String>,
 }
 
+impl Need {
+    /// The name of its claim, after that of a Metal3Data or a host.
+    pub fn claim_name(&self, stem: &str) -> String {
+        let name = format!("{stem}-{}", self.pool.name);
+        self.label.as_ref().map_or(name.clone(), |label| format!("{name}-{label}"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
     pub ip: IpAddr,
@@ -103,21 +111,21 @@ impl<'a> Renderer<'a> {
         value
             .ok_or_else(|| format!("{:?} {} has no annotation {}; add it", source.object, meta.name, source.annotation))
     }
+}
 
-    fn nic_mac(&self, name: &str) -> Result<&'a str, String> {
-        let (host, nics) = (&self.inputs.host.metadata.name, &self.inputs.host.status.hardware.nics);
-        if nics.is_empty() {
-            return Err(format!("NICs list not populated: host {host} has no inventory; have it inspected"));
-        }
-        nics.iter().find(|nic| nic.name == name).map(|nic| nic.mac.as_str()).ok_or_else(|| {
-            // A dual-stack NIC is listed twice.
-            let names: std::collections::BTreeSet<_> = nics.iter().map(|nic| nic.name.as_str()).collect();
-            format!(
-                "NIC name not found {name}: host {host} has {}. Replace the data template with one that names one of those",
-                Vec::from_iter(names).join(", ")
-            )
-        })
+pub fn nic_mac<'a>(host: &'a Host, name: &str) -> Result<&'a str, String> {
+    let (host, nics) = (&host.metadata.name, &host.status.hardware.nics);
+    if nics.is_empty() {
+        return Err(format!("NICs list not populated: host {host} has no inventory; have it inspected"));
     }
+    nics.iter().find(|nic| nic.name == name).map(|nic| nic.mac.as_str()).ok_or_else(|| {
+        // A dual-stack NIC is listed twice.
+        let names: std::collections::BTreeSet<_> = nics.iter().map(|nic| nic.name.as_str()).collect();
+        format!(
+            "NIC name not found {name}: host {host} has {}. Replace the data template with one that names one of those",
+            Vec::from_iter(names).join(", ")
+        )
+    })
 }
 
 #[cfg(test)]

@@ -75,7 +75,7 @@ impl Renderer<'_> {
     fn mac(&self, link: &str, source: &MacSource) -> Result<String, String> {
         let text = match (non_empty(&source.string), non_empty(&source.from_host_interface), &source.from_annotation) {
             (Some(text), ..) => text,
-            (_, Some(name), _) => self.nic_mac(name)?,
+            (_, Some(name), _) => super::nic_mac(self.inputs.host, name)?,
             (_, _, Some(annotation)) => self.required_annotation(annotation)?,
             _ => return Err(format!("Link {link} has no macAddress; give it one in the data template")),
         };

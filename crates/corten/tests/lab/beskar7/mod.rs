@@ -26,7 +26,7 @@ const MACHINE: &str = "Beskar7Machine";
 const TEMPLATE: &str = "Beskar7MachineTemplate";
 
 /// A manager, and a cluster `c` that is ready for machines.
-async fn cluster(flags: &[&str]) -> Scenario {
+pub async fn cluster(flags: &[&str]) -> Scenario {
     let mut s = crate::scenario(Tier::Api).await;
     s.start_booting(flags).await;
     let spec = json!({ "controlPlaneEndpoint": { "host": "vip.invalid", "port": 6443 } });
@@ -36,7 +36,7 @@ async fn cluster(flags: &[&str]) -> Scenario {
     s
 }
 
-async fn add_host(s: &Scenario, name: &str, shape: impl FnOnce(&mut Value)) -> Arc<Server> {
+pub async fn add_host(s: &Scenario, name: &str, shape: impl FnOnce(&mut Value)) -> Arc<Server> {
     let server = s.rack.add_physical_host(name, Profile::default(), shape).await;
     until_state(s, name, "Available").await;
     server
@@ -47,7 +47,7 @@ async fn until_state(s: &Scenario, host: &str, state: &str) -> Value {
 }
 
 /// A machine's spec for the disk image of a system `node`.
-fn from_image(s: &Scenario) -> Value {
+pub fn from_image(s: &Scenario) -> Value {
     let images = &s.rack.images;
     json!({ "imageURL": images.system("node")["url"], "osFamily": "ubuntu", "configURL": images.publish("node.yaml", "timezone: UTC\n") })
 }
@@ -63,7 +63,7 @@ fn m(s: &Scenario) -> &str {
     &s.api.namespace
 }
 
-async fn add_machine(s: &Scenario, name: &str, spec: Value) {
+pub async fn add_machine(s: &Scenario, name: &str, spec: Value) {
     s.api.play_machine("c", json!({ "kind": MACHINE, "metadata": { "name": name }, "spec": spec }), json!({})).await;
 }
 

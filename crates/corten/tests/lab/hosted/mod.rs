@@ -16,8 +16,8 @@ const TENANT: &str = "TenantControlPlane";
 const PLANE: &str = "StewardControlPlane";
 
 /// A scenario with a load balancer, and an etcd of its own as the manager's usual DataStore.
-struct Site {
-    s: Scenario,
+pub struct Site {
+    pub s: Scenario,
     store: DataStore,
     hosting: Hosting,
 }
@@ -27,7 +27,7 @@ impl Site {
         Self::on(crate::scenario(tier).await, DataStore::protected().await.unwrap()).await
     }
 
-    async fn on(mut s: Scenario, store: DataStore) -> Self {
+    pub async fn on(mut s: Scenario, store: DataStore) -> Self {
         let name = s.api.namespace.clone();
         s.api.apply(store.object(&name)).await;
         s.start_with(|launch| launch.args([format!("--datastore={name}")])).await;
@@ -69,7 +69,7 @@ fn tenant(name: &str, mut spec: Value) -> Value {
 }
 
 /// A Cluster and its control plane, both of one name, tied together as Cluster API would.
-async fn play_plane(api: &Api, name: &str, infrastructure: &str, spec: Value) {
+pub async fn play_plane(api: &Api, name: &str, infrastructure: &str, spec: Value) {
     let references = json!({
         "controlPlaneRef": { "apiGroup": "controlplane.cluster.x-k8s.io", "kind": PLANE, "name": name },
         "infrastructureRef": { "apiGroup": "infrastructure.cluster.x-k8s.io", "kind": infrastructure, "name": name },

@@ -21,7 +21,7 @@ use crate::assert_says;
 
 const DATA: &[u8] = b"somebody's only copy";
 
-async fn site(flags: &[&str]) -> Scenario {
+pub async fn site(flags: &[&str]) -> Scenario {
     let mut s = crate::scenario(Tier::Api).await;
     s.start_booting(flags).await;
     s
@@ -43,7 +43,7 @@ async fn set(s: &Scenario, host: &str, spec: Value) {
 }
 
 /// A host that is inspected and off.
-async fn available(s: &Scenario, name: &str) -> Arc<Server> {
+pub async fn available(s: &Scenario, name: &str) -> Arc<Server> {
     let server = s.rack.add_host(name, Profile::default(), |_| {}).await;
     until_state(s, name, "available").await;
     s.api.until(HOST, name, |host| !record(host).contains("boot")).await;
@@ -56,13 +56,13 @@ fn with_image(s: &Scenario) -> impl FnOnce(&mut Value) + use<> {
     |host| (host["spec"]["image"], host["spec"]["online"]) = (image, json!(true))
 }
 
-async fn until_runs(s: &Scenario, server: &Server, system: &str) -> Value {
+pub async fn until_runs(s: &Scenario, server: &Server, system: &str) -> Value {
     server.bmc.until(|state| state.is_on && state.boots.last() == Some(&Booted::System(system.into()))).await;
     until_state(s, &server.name, "provisioned").await
 }
 
 /// A host that runs the system `node` for a consumer.
-async fn in_use(s: &Scenario, name: &str) -> Arc<Server> {
+pub async fn in_use(s: &Scenario, name: &str) -> Arc<Server> {
     let server = s.rack.add_host(name, Profile::default(), with_image(s)).await;
     set(s, name, json!({ "consumerRef": { "kind": "Workload", "name": "w" } })).await;
     until_runs(s, &server, "node").await;
@@ -88,7 +88,7 @@ pub fn has_data(server: &Server, disk: &str) -> bool {
 }
 
 /// Runs `work`, and then checks that the server has been neither switched nor given anything.
-async fn untouched(s: &Scenario, server: &Server, work: impl Future<Output = ()>) {
+pub async fn untouched(s: &Scenario, server: &Server, work: impl Future<Output = ()>) {
     let before = server.bmc.faults.writes().len();
     work.await;
     s.settles().await;

@@ -6,16 +6,16 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::*;
 use crate::{assert_says, ipam::add_pool};
 
-fn with_data() -> Value {
+pub fn with_data() -> Value {
     json!({ "dataTemplate": { "name": "t" } })
 }
 
-async fn add_template(s: &Scenario, spec: Value) {
+pub async fn add_template(s: &Scenario, spec: Value) {
     s.api.apply(json!({ "kind": "Metal3DataTemplate", "metadata": { "name": "t" }, "spec": spec })).await;
 }
 
 /// The template `t`: an index, and one address from the pool `p`, which has room for `room`.
-async fn add_usual(s: &Scenario, room: u8) {
+pub async fn add_usual(s: &Scenario, room: u8) {
     add_pool(s, "p", json!({ "prefix": 24, "gateway": "10.0.0.254", "pools": [{ "start": "10.0.0.1", "end": format!("10.0.0.{room}") }] })).await;
     let network = json!({
         "links": { "ethernets": [{ "id": "e", "type": "phy", "macAddress": { "fromHostInterface": "enp1s0" } }] },

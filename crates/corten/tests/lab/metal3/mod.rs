@@ -1,7 +1,7 @@
 //! The Metal3 provider, and what its tests share. The lab plays the Bare Metal Operator.
 
 mod conversion;
-mod data;
+pub mod data;
 mod hosts;
 mod journeys;
 mod remediation;
@@ -18,7 +18,7 @@ const CLUSTER: &str = "Metal3Cluster";
 const V1BETA1: &str = "infrastructure.cluster.x-k8s.io/v1beta1";
 
 /// A running manager, a provisioned cluster `c`, and hosts whose kubelets register by themselves.
-async fn cluster(hosts: &[&str]) -> Scenario {
+pub async fn cluster(hosts: &[&str]) -> Scenario {
     cluster_with(hosts, json!({ "controlPlaneEndpoint": { "host": "vip.invalid" } })).await
 }
 
@@ -49,7 +49,7 @@ fn machine(name: &str, mut spec: Value) -> Value {
     json!({ "kind": MACHINE, "metadata": { "name": name }, "spec": spec })
 }
 
-async fn add(s: &Scenario, name: &str, spec: Value) {
+pub async fn add(s: &Scenario, name: &str, spec: Value) {
     s.api.play_machine("c", machine(name, spec), json!({})).await;
 }
 
@@ -59,7 +59,7 @@ async fn host_of(s: &Scenario, name: &str) -> String {
     ready["metadata"]["annotations"]["metal3.io/BareMetalHost"].as_str().unwrap().split_once('/').unwrap().1.into()
 }
 
-async fn running(s: &Scenario, name: &str, spec: Value) -> String {
+pub async fn running(s: &Scenario, name: &str, spec: Value) -> String {
     add(s, name, spec).await;
     host_of(s, name).await
 }
@@ -79,7 +79,7 @@ async fn rendered(s: &Scenario, machine: &str, key: &str) -> String {
     String::from_utf8(BASE64_STANDARD.decode(secret["data"][key].as_str().unwrap()).unwrap()).unwrap()
 }
 
-async fn parsed(s: &Scenario, machine: &str, key: &str) -> Value {
+pub async fn parsed(s: &Scenario, machine: &str, key: &str) -> Value {
     corten_lab::kubernetes::documents(&rendered(s, machine, key).await).remove(0)
 }
 

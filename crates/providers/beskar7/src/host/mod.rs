@@ -23,8 +23,12 @@ pub use status::{AVAILABLE, is_inspected};
 
 use crate::configuration::{Configuration, SECRET_KEY};
 
-pub const ANNOTATIONS: Annotations =
-    Annotations { reboot: "corten/reboot", inspect: "corten/inspect", detached: "corten/detached" };
+pub const ANNOTATIONS: Annotations = Annotations {
+    reboot: "corten/reboot",
+    hold: "corten/hold-off-",
+    inspect: "corten/inspect",
+    detached: "corten/detached",
+};
 /// The machine whose Node has joined from this host.
 pub const JOINED: &str = "corten/joined";
 /// The inventory, which the status would lose in a move.
@@ -60,7 +64,7 @@ fn macs(host: &PhysicalHost) -> Vec<String> {
 
 pub struct Hosts(Life<Physical>);
 
-struct Physical(Secrets);
+pub struct Physical(Secrets);
 
 impl Hosts {
     pub fn new(wiring: &mut Wiring, fleet: Arc<Fleet>) -> Self {

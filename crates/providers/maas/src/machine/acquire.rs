@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use corten_api::non_empty;
+use corten_api::{maas::MaasMachineSpec, non_empty};
 use corten_contract::machine::Context;
 use corten_controller::Wait;
 use corten_maas_client::{Constraints, Error, Machine, SystemId};
@@ -97,18 +97,8 @@ impl Job<'_> {
         failures: &[Failure],
     ) -> Result<(Constraints, Option<SystemId>), Wait> {
         let spec = &self.pass.object.spec;
-        let constraints = Constraints {
-            cpus: spec.min_cpu,
-            memory_mib: spec.min_memory,
-            disk_gb: spec.min_disk_size.unwrap_or(0),
-            zone: non_empty(&spec.failure_domain)
-                .or(non_empty(&context.machine.spec.failure_domain))
-                .unwrap_or_default()
-                .into(),
-            pool: spec.resource_pool.clone().unwrap_or_default(),
-            tags: spec.tags.clone(),
-            architectures: self.region.image(&spec.image, spec.in_memory()).await?.architectures.clone(),
-        };
+        let architectures = self.region.image(&spec.image, spec.in_memory()).await?.architectures.clone();
+        let constraints = constraints(spec, non_empty(&context.machine.spec.failure_domain), architectures);
         match self.region.shortages.get(&constraints) {
             Some((age, wait)) if age < self.region.retry_interval() => return Err(wait),
             None if failures.is_empty() => return Ok((constraints, None)),
@@ -139,12 +129,7 @@ impl Job<'_> {
     fn refusal(&self, constraints: &Constraints, error: Error) -> Wait {
         match error.status() {
             Some(409) => self.shortage(constraints, none_free(constraints)),
-            Some(400) => {
-                let message = format!(
-                    "MAAS refuses to look for {constraints}: {error}. Create that in MAAS, or point to a corrected template and delete this Machine"
-                );
-                self.shortage(constraints, Wait::fault("ConstraintUnknown", message))
-            }
+            Some(400) => self.shortage(constraints, unknown_constraint(constraints, &error)),
             _ => self.region.failed("allocate a server")(error),
         }
     }
@@ -153,6 +138,24 @@ impl Job<'_> {
         self.region.shortages.note(constraints, wait.clone());
         wait
     }
+}
+
+/// `zone` is the Machine's failure domain.
+pub fn constraints(spec: &MaasMachineSpec, zone: Option<&str>, architectures: Vec<String>) -> Constraints {
+    Constraints {
+        cpus: spec.min_cpu,
+        memory_mib: spec.min_memory,
+        disk_gb: spec.min_disk_size.unwrap_or(0),
+        zone: non_empty(&spec.failure_domain).or(zone).unwrap_or_default().into(),
+        pool: spec.resource_pool.clone().unwrap_or_default(),
+        tags: spec.tags.clone(),
+        architectures,
+    }
+}
+
+pub fn unknown_constraint(constraints: &Constraints, error: &Error) -> Wait {
+    let cure = "Create that in MAAS, or point to a corrected template and delete this Machine";
+    Wait::fault("ConstraintUnknown", format!("MAAS refuses to look for {constraints}: {error}. {cure}"))
 }
 
 fn none_free(constraints: &Constraints) -> Wait {

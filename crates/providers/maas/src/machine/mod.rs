@@ -8,6 +8,7 @@ mod release;
 
 use std::sync::Arc;
 
+pub use acquire::{constraints, unknown_constraint};
 use corten_api::{
     capi::{self, AddressType, Cluster, MachineAddress},
     maas::{MaasCluster, MaasMachineSpec, MaasMachineStatus},

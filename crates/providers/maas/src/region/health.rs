@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use corten_controller::{Interests, Wait, Waker};
-use corten_maas_client::{Endpoint, Error, Observer};
+use corten_maas_client::{Client, Endpoint, Error, Observer};
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
@@ -17,7 +17,12 @@ use tokio::time::Instant;
 
 use super::Common;
 
-pub fn explain(endpoint: &Endpoint, attempt: &str, error: &Error) -> Wait {
+/// Words a failed call. `attempt` follows "Cannot".
+pub fn failed<'a>(client: &'a Client, attempt: &'a str) -> impl Fn(Error) -> Wait + 'a {
+    move |error| explain(client.endpoint(), attempt, &error)
+}
+
+fn explain(endpoint: &Endpoint, attempt: &str, error: &Error) -> Wait {
     let (reason, message) = match error {
         Error::CannotConnect(_) | Error::NoAnswer(_) => (
             "MaasUnreachable",

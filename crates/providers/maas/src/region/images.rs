@@ -7,10 +7,10 @@ use std::{
 };
 
 use corten_controller::Wait;
-use corten_maas_client::BootResource;
+use corten_maas_client::{BootResource, Client};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::Region;
+use super::{Region, health::failed};
 
 /// The first release that deploys any image to memory.
 const IN_MEMORY_SINCE: (u32, u32) = (3, 5);
@@ -28,7 +28,7 @@ pub struct Image {
 #[derive(Default)]
 pub struct Images(Mutex<Option<Catalogue>>);
 
-struct Catalogue {
+pub struct Catalogue {
     read_at: Instant,
     resources: Vec<BootResource>,
     version: Option<String>,
@@ -39,37 +39,46 @@ impl Region {
     pub async fn image(&self, wanted: &str, in_memory: bool) -> Result<Arc<Image>, Wait> {
         let mut guard = self.images.0.lock().await;
         let catalogue = match guard.take().filter(|catalogue| catalogue.read_at.elapsed() < self.retry_interval()) {
-            Some(recent) => guard.insert(recent),
-            None => {
-                let resources = self.client.boot_resources().await.map_err(self.failed("list images"))?;
-                guard.insert(Catalogue { read_at: Instant::now(), resources, version: None, checked: HashMap::new() })
-            }
+            Some(recent) => recent,
+            None => Catalogue::read(&self.client).await?,
         };
-        if !catalogue.checked.contains_key(wanted) {
-            let checked = self.check(wanted, &catalogue.resources).await;
-            catalogue.checked.insert(wanted.into(), checked);
+        guard.insert(catalogue).image(&self.client, wanted, in_memory).await
+    }
+}
+
+impl Catalogue {
+    pub async fn read(client: &Client) -> Result<Self, Wait> {
+        let resources = client.boot_resources().await.map_err(failed(client, "list images"))?;
+        Ok(Self { read_at: Instant::now(), resources, version: None, checked: HashMap::new() })
+    }
+
+    pub async fn image(&mut self, client: &Client, wanted: &str, in_memory: bool) -> Result<Arc<Image>, Wait> {
+        if !self.checked.contains_key(wanted) {
+            let checked = self.check(client, wanted).await;
+            self.checked.insert(wanted.into(), checked);
         }
-        let image = catalogue.checked[wanted].clone()?;
+        let image = self.checked[wanted].clone()?;
         if in_memory {
-            let version = match &catalogue.version {
+            let version = match &self.version {
                 Some(version) => version,
-                None => catalogue
-                    .version
-                    .insert(self.client.version().await.map_err(self.failed("read its version"))?.version),
+                None => {
+                    self.version.insert(client.version().await.map_err(failed(client, "read its version"))?.version)
+                }
             };
             runs_from_memory(&image, version)?;
         }
         Ok(image)
     }
 
-    async fn check(&self, wanted: &str, resources: &[BootResource]) -> Result<Arc<Image>, Wait> {
+    async fn check(&self, client: &Client, wanted: &str) -> Result<Arc<Image>, Wait> {
+        let resources = &self.resources;
         let name = resolve(wanted, resources)?;
         let (mut seen, mut architectures, mut is_disk_image) = (BTreeSet::new(), Vec::new(), false);
         // An architecture has one resource for each kernel, which all share a root file system.
         for resource in
             resources.iter().filter(|resource| whole_name(resource) == name && seen.insert(architecture(resource)))
         {
-            let sets = self.client.boot_resource(resource.id).await.map_err(self.failed("read the image"))?.sets;
+            let sets = client.boot_resource(resource.id).await.map_err(failed(client, "read the image"))?.sets;
             if let Some(newest) = sets.values().rfind(|set| set.complete) {
                 is_disk_image |= newest.files.values().any(|file| file.filetype.starts_with("root-dd"));
                 architectures.push(architecture(resource).to_owned());

@@ -1,7 +1,7 @@
 //! One MAAS, as one user sees it. Whatever many objects would each ask for is asked once here.
 
 pub mod health;
-mod images;
+pub mod images;
 mod poller;
 mod shortages;
 
@@ -141,8 +141,7 @@ impl Region {
         server
     }
 
-    /// Words a failed call. `attempt` follows "Cannot".
     pub fn failed<'a>(&'a self, attempt: &'a str) -> impl Fn(Error) -> Wait + 'a {
-        move |error| health::explain(self.client.endpoint(), attempt, &error)
+        health::failed(&self.client, attempt)
     }
 }

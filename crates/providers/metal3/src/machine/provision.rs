@@ -133,7 +133,7 @@ fn progress(host: &Host, has_run: bool) -> Result<(), Wait> {
         )),
         _ => Err(Wait::on(
             "HostProvisioning",
-            format!("Host {name} is being provisioned; `kubectl get baremetalhost {name}` shows how far it is"),
+            format!("Host {name} is being provisioned; its own conditions show how far it is"),
         )),
     }
 }

@@ -55,6 +55,11 @@ impl Session<'_> {
         Ok(store)
     }
 
+    /// Whether a DataStore can be reached from here, and is fit for tenants.
+    pub async fn check_store(&self, name: &str) -> Result<()> {
+        self.store(name).await.map(drop)
+    }
+
     /// Writes the tenant as of one revision, and returns the number of keys.
     pub async fn back_up(&self, key: &Key, out: &mut impl Write) -> Result<u64> {
         let tenant: TenantControlPlane = self

@@ -1,0 +1,176 @@
+//! What is outside the cluster, and what is held there for no machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use corten_api::{
+    Resource,
+    capi::{self, Cluster},
+    condition::READY,
+    ipam::{CapiAddress, CapiClaim, IPAddress, IPClaim, IPPool},
+    maas::MaasCluster,
+    metal3::Metal3Machine,
+    steward::DataStore,
+};
+use corten_controller::Wait;
+use corten_provision::Probe;
+use futures::{StreamExt, stream};
+
+use super::{Finding, Findings, Level, Patient, failure, from_here, or_ok, warning};
+use crate::{hosts::Host, provider::Provider, terminal::count};
+
+const BMCS_AT_ONCE: usize = 64;
+
+impl Patient<'_> {
+    pub(super) async fn maas(&self, usual_namespace: &str) -> Findings {
+        let home =
+            self.installed.iter().find(|it| it.provider == Provider::Maas).map_or(usual_namespace, |it| &it.namespace);
+        let (maas_clusters, clusters) =
+            tokio::try_join!(self.kube.all::<MaasCluster>(self.namespace), self.kube.all::<Cluster>(self.namespace))?;
+        let mut users = BTreeMap::from([(None, Vec::new())]);
+        maas_clusters
+            .iter()
+            .for_each(|cluster| users.entry(corten_maas::secret_of(cluster)).or_default().push(cluster));
+        let (mut findings, mut searched) = (Vec::new(), BTreeSet::new());
+        for (secret, users) in users {
+            let what = secret.as_ref().map_or("The default key".into(), |key| format!("The key in Secret {key}"));
+            let examine = async {
+                let session = crate::maas::sign_in(self.kube, secret.as_ref(), home).await?;
+                let (user, endpoint, version) = (&session.user.username, session.endpoint(), session.version().await?);
+                let rights = if session.user.is_superuser {
+                    "an admin"
+                } else {
+                    "not an admin, so clusters need endpoints of their own"
+                };
+                let mut findings = vec![Finding(
+                    Level::Ok,
+                    format!("{what} signs in to MAAS {version} at {endpoint} as {user}, who is {rights}"),
+                )];
+                for maas_cluster in &users {
+                    let cluster =
+                        clusters.iter().find(|it| capi::cluster_of(&maas_cluster.metadata) == Some(it.metadata.key()));
+                    findings.extend(
+                        session
+                            .check_rights(maas_cluster, cluster)
+                            .err()
+                            .map(|why| failure(format!("MaasCluster {}: {why}", maas_cluster.metadata.key()))),
+                    );
+                }
+                if searched.insert((endpoint, user.clone())) {
+                    findings.extend(session.strays(self.kube, self.namespace).await?.into_iter().map(|stray| {
+                        warning(format!(
+                            "Server {} is held for MaasMachine {}, which is not here. Unless another management cluster has it, release the server in MAAS",
+                            stray.server, stray.machine
+                        ))
+                    }));
+                }
+                Ok::<_, Wait>(findings)
+            };
+            match examine.await {
+                Ok(found) => findings.extend(found),
+                Err(wait) if users.is_empty() && wait.reason == "MaasCredentialsMissing" => {}
+                Err(wait) => findings.push(from_here(
+                    &what,
+                    &wait,
+                    users.iter().any(|it| it.status.conditions.is_true("MaasAvailable")),
+                )),
+            }
+        }
+        Ok(findings)
+    }
+
+    pub(super) async fn bmcs(&self, probe: &Probe) -> Findings {
+        let mut hosts = Host::all(self.kube, self.namespace, "").await?;
+        hosts.retain(|host| !host.is_detached() && !host.bmc.is_empty());
+        let examine = async |host: &Host| match &host.waiting {
+            // One more try could lock the account.
+            Some(wait) if wait.reason == "BMCCredentialsRefused" => Some(failure(format!("{host}: {}", wait.message))),
+            _ => {
+                let outcome = async { probe.try_out(self.kube, host.access.as_ref().map_err(Wait::clone)?).await };
+                outcome
+                    .await
+                    .err()
+                    .map(|wait| from_here(&host.to_string(), &wait, host.waiting.is_none() && !host.power.is_empty()))
+            }
+        };
+        let findings: Vec<_> = stream::iter(&hosts).map(examine).buffered(BMCS_AT_ONCE).collect().await;
+        let good = format!("{} can be reached, signed in to and told what to boot", count(hosts.len(), "BMC"));
+        if hosts.is_empty() { Ok(Vec::new()) } else { or_ok(findings.into_iter().flatten().collect(), good) }
+    }
+
+    pub(super) async fn data_stores(&self) -> Findings {
+        let (session, mut findings) = (corten_tenants::backup::Session { kube: self.kube, endpoints: &[] }, Vec::new());
+        for DataStore { metadata, spec, status } in self.kube.all("").await? {
+            let (name, ready) = (&metadata.name, status.conditions.get(READY));
+            let is_inside = spec.endpoints.iter().any(|endpoint| endpoint.contains(".svc"));
+            findings.push(match ready {
+                Some(ready) if !ready.is_true() => failure(&ready.message),
+                Some(_) if is_inside => {
+                    Finding(Level::Ok, format!("DataStore {name} answers the manager, and has authentication on"))
+                }
+                None if is_inside => warning(format!(
+                    "No manager has reported on DataStore {name}; check that one runs with the provider `tenants`"
+                )),
+                _ => match session.check_store(name).await {
+                    Ok(()) => Finding(Level::Ok, format!("DataStore {name} answers, and has authentication on")),
+                    Err(error) => failure(error.root_cause().to_string()),
+                },
+            });
+        }
+        Ok(findings)
+    }
+
+    /// Each holder is read after what it holds, and is made before it.
+    pub(super) async fn leftovers(&self) -> Findings {
+        let mut findings = Vec::new();
+        for host in Host::all(self.kube, self.namespace, "").await?.iter().filter(|host| host.consumer.is_some()) {
+            if let (Some(None), Some(user)) = (host.machine(self.kube).await?, &host.consumer) {
+                let cure = format!(
+                    "If the server is dead, `corten hosts retire -n {} {}`; if it is not, remove its image and its consumerRef to have it wiped",
+                    host.namespace, host.name
+                );
+                findings.push(warning(format!(
+                    "{host} is held by {} {}, which does not exist. {cure}",
+                    user.kind, user.name
+                )));
+            }
+        }
+        let (own, theirs) =
+            tokio::try_join!(self.kube.all::<IPAddress>(self.namespace), self.kube.all::<CapiAddress>(self.namespace))?;
+        let (claims, their_claims) =
+            tokio::try_join!(self.kube.all::<IPClaim>(self.namespace), self.kube.all::<CapiClaim>(self.namespace))?;
+        let machines = BTreeSet::from_iter(
+            self.kube.all::<Metal3Machine>(self.namespace).await?.iter().map(|it| it.metadata.key()),
+        );
+        let claims = BTreeMap::from_iter(
+            claims
+                .iter()
+                .map(|it| &it.metadata)
+                .chain(their_claims.iter().map(|it| &it.metadata))
+                .map(|it| (it.key(), it)),
+        );
+        let own = own.iter().map(|it| (IPAddress::KIND, &it.metadata, &it.spec.address, &it.spec.claim.name));
+        let theirs = theirs
+            .iter()
+            .filter(|it| it.spec.pool_ref.is(&IPPool::KIND))
+            .map(|it| (CapiAddress::KIND, &it.metadata, &it.spec.address, &it.spec.claim_ref.name));
+        for (kind, meta, address, claim) in own.chain(theirs) {
+            let why = match claims.get(&meta.sibling(claim)).map(|claim| claim.annotation(corten_metal3::FOR_MACHINE)) {
+                None => format!(
+                    "its claim {claim} does not exist. If nothing uses it, `kubectl -n {} delete {} {}`",
+                    meta.namespace,
+                    kind.crd_name(),
+                    meta.name
+                ),
+                Some(Some(machine)) if !machines.contains(&meta.sibling(machine)) => {
+                    format!(
+                        "its Metal3Machine {machine} does not exist. It is freed once that machine's host is wiped or retired"
+                    )
+                }
+                Some(_) => continue,
+            };
+            findings
+                .push(warning(format!("The address {address} in namespace {} is taken, and {why}", meta.namespace)));
+        }
+        or_ok(findings, "Every host and address that is taken has its machine or its claim")
+    }
+}
