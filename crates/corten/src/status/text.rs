@@ -101,7 +101,9 @@ fn add(lines: &[Line], margin: Option<&str>, look: Style, rows: &mut Vec<Row>) {
         let inner = format!("{below}{}  ", if line.children.is_empty() { " " } else { "│" });
         if let Some(waiting) = line.waiting.as_ref().filter(|it| !it.message.is_empty()) {
             let is_repeated = std::mem::replace(&mut said, &waiting.message) == waiting.message;
-            rows.extend((!is_repeated).then(|| Row::Message(inner.clone(), plain(&waiting.message).into())));
+            let mut below = line.children.iter().filter_map(|child| child.waiting.as_ref());
+            let is_passed_on = below.any(|it| !it.message.is_empty() && waiting.message.contains(&it.message));
+            rows.extend((!is_repeated && !is_passed_on).then(|| Row::Message(inner.clone(), plain(&waiting.message).into())));
         } else {
             said = "";
         }

@@ -194,7 +194,7 @@ async fn every_example_of_the_manual_and_every_sample_passes() {
         std::fs::read_dir(tools::project("docs")).unwrap().map(|it| it.unwrap().path()).filter(|it| it.is_file())
     {
         let text = std::fs::read_to_string(&page).unwrap();
-        for example in text.split("```").filter_map(|block| block.strip_prefix("yaml")) {
+        for example in text.split("```").filter_map(|block| block.strip_prefix("yaml\n")) {
             let ran = offline("check -", example).await;
             assert_eq!(ran.code, 0, "{}: {}{}", page.display(), ran.out, ran.err);
             checked += 1;

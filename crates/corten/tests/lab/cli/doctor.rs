@@ -61,7 +61,7 @@ async fn it_finds_each_planted_fault_and_changes_nothing() {
         &corten(&s, "doctor", "").await.failed(),
         &[
             "FAIL  Webhooks      No manager answers for maas",
-            "The manager may not create ipaddresses",
+            "The manager may not patch ipaddressclaims/status",
             "the CRD ippools.ipam.metal3.io is another operator's",
             "is held for MaasMachine site/m, which is not here",
             "BareMetalHost site/locked: At",
