@@ -19,7 +19,8 @@ use crate::{
 
 /// Deadlines short enough that no test waits one out.
 const BRISK: &str = "--retry-interval=200ms --maas-poll-interval=60ms --maas-sweep-interval=200ms --maas-commit-window=2s \
-    --bmc-poll-interval=500ms --bmc-step-interval=40ms --host-retry-interval=100ms --agent-linger=200ms";
+    --bmc-poll-interval=500ms --bmc-step-interval=40ms --host-retry-interval=100ms --agent-linger=200ms \
+    --restore-grace=3s";
 
 pub struct Scenario {
     pub lab: Arc<Lab>,

@@ -8,6 +8,9 @@ use crate::{Kind, Meta, admission::Findings, core::ObjectRef};
 /// True on a host that cannot be deprovisioned. Its Machine may go, but its addresses stay taken.
 pub const QUARANTINED: &str = "Quarantined";
 
+/// True on a restored host that was unused in the backup, until its server has been seen off.
+pub const UNACCOUNTED: &str = "Unaccounted";
+
 /// How the agent gets to a server.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Method {
@@ -21,6 +24,11 @@ pub(crate) fn url(scheme: &str, rest: &str) -> Result<Url, &'static str> {
     let url = url.ok_or("has no valid host and port")?;
     let is_bare = url.username().is_empty() && url.password().is_none();
     is_bare.then_some(url).ok_or("must not hold credentials; they go in the Secret")
+}
+
+/// The same for every way of writing an address that leaves it to the BMC which server is meant.
+pub fn place(url: &Url) -> &str {
+    ["/", "/Systems", "/v1", "/redfish"].iter().fold(url.as_str(), |text, ending| text.strip_suffix(ending).unwrap_or(text))
 }
 
 /// In lower case. `None` if it is not a MAC address.

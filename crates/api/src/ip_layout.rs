@@ -102,6 +102,12 @@ impl Layout {
 }
 
 impl UsableRange {
+    /// IPv6 gateways are usually link-local.
+    pub fn has_distant_gateway(&self) -> bool {
+        let network = IpNet::new(address(*self.span.start()), self.prefix).ok();
+        self.gateway.zip(network).is_some_and(|(gateway, network)| gateway.is_ipv4() && !network.contains(&gateway))
+    }
+
     fn of(range: &Range, pool: &IPPoolSpec) -> Result<Self, String> {
         let optional = |text| non_empty(text).map(parse).transpose();
         let subnet = non_empty(&range.subnet)

@@ -156,7 +156,11 @@ impl Rules for IPPoolSpec {
             Ok(layout) if layout.ranges.iter().any(|range| range.prefix == 0) => {
                 findings.warn("spec.prefix", "is not set, so addresses get a netmask of zero");
             }
-            Ok(_) => {}
+            Ok(layout) => {
+                for (index, range) in layout.ranges.iter().enumerate().filter(|(_, range)| range.has_distant_gateway()) {
+                    findings.warn(format!("spec.pools[{index}]"), format!("its gateway is outside its /{}, so servers cannot reach that", range.prefix));
+                }
+            }
             Err(problem) => findings.errors.push(problem),
         }
     }

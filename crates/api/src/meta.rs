@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Kind, Tags, is_default, shape};
 
+/// The UID that an object had when corten first held it.
+pub const ORIGINAL: &str = "corten/uid";
+
 /// Leaves out `managedFields`, which is most of a typical object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -74,6 +77,16 @@ impl Meta {
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
         self.annotations.get(name)
+    }
+
+    /// Whether it was made from another object that corten had worked on, as a restore or a move does.
+    pub fn is_copy(&self) -> bool {
+        self.annotation(ORIGINAL).is_some_and(|uid| uid != self.uid)
+    }
+
+    /// The name of an annotation that starts so.
+    pub fn annotation_under(&self, prefix: &str) -> Option<&str> {
+        self.annotations.iter().map(|(name, _)| name).find(|name| name.starts_with(prefix))
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -20,7 +20,7 @@ pub async fn connect(secret: &Secret, key: &str, leadership: Leadership) -> anyh
     );
     let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
-    Ok(Kube::new(config, leadership)?)
+    Ok(Kube::foreign(config, leadership)?)
 }
 
 /// Whoever can write the Secret must not thereby run commands as the manager, or be sent its token.

@@ -130,6 +130,7 @@ impl<B: Backend> Reconciler for Controller<B> {
     type Memory = Memory<B::Memory>;
 
     const FINALIZERS: &'static [&'static str] = &[B::FINALIZER];
+    const MARKS_ORIGINAL: bool = true;
     const BRIEF: Duration = Duration::from_secs(1);
 
     async fn reconcile(&self, pass: &mut Pass<B::Spec>, memory: &mut Self::Memory) -> Result<(), Wait> {

@@ -1,9 +1,10 @@
 //! Requests to an API server: bounded in number, with a deadline, and written only while we lead.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use corten_api::{Key, Kind, Meta, Resource, loose::Manifest};
-use futures::AsyncBufRead;
+use corten_api::{Key, Kind, Meta, Owner, Resource, loose::Manifest};
+use futures::{AsyncBufRead, AsyncReadExt, TryStreamExt};
+use http_body_util::BodyExt;
 use http::{Method, Request, header};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -12,7 +13,10 @@ use tokio::sync::Semaphore;
 use crate::{Leadership, Selection, metrics};
 
 const DEADLINE: Duration = Duration::from_secs(60);
+const LONGEST_REFUSAL: u64 = 256 << 10;
 const IN_FLIGHT: usize = 32;
+/// A workload cluster is its user's, who could have it answer without end.
+const LONGEST_FOREIGN_ANSWER: u64 = 32 << 20;
 pub(crate) const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +81,24 @@ pub enum Patch {
 }
 
 impl Patch {
+    /// Gives an object back the owners and the finalizer that it was made with, which a restore may have stripped.
+    /// `None` if it has them.
+    pub fn adoption(seen: &Meta, owners: &[Owner], finalizer: Option<&str>) -> Option<Self> {
+        let is_same = |old: &Owner, new: &Owner| old.kind == new.kind && old.name == new.name;
+        let has = |new: &Owner| seen.owner_references.iter().any(|old| old.uid == new.uid && old.api_version == new.api_version);
+        let finalizer = finalizer.filter(|name| !seen.has_finalizer(name));
+        if seen.is_deleting() || (finalizer.is_none() && owners.iter().all(has)) {
+            return None;
+        }
+        let others = Vec::from_iter(seen.owner_references.iter().filter(|old| !owners.iter().any(|new| is_same(old, new))).cloned());
+        // There can be only one controller.
+        let is_free = !others.iter().any(|other| other.controller);
+        let ours = owners.iter().map(|owner| Owner { controller: owner.controller && is_free, ..owner.clone() });
+        let finalizers = Vec::from_iter(seen.finalizers.iter().map(String::as_str).chain(finalizer));
+        let owners = Vec::from_iter(others.into_iter().chain(ours));
+        Some(Self::Merge(json!({ "metadata": { "ownerReferences": owners, "finalizers": finalizers } })))
+    }
+
     /// `None` if the object has none of them.
     pub fn without_finalizers(seen: &Meta, finalizers: &[&str]) -> Option<Self> {
         let others: Vec<_> = seen.finalizers.iter().filter(|name| !finalizers.contains(&name.as_str())).collect();
@@ -89,11 +111,17 @@ pub struct Kube {
     client: kube::Client,
     in_flight: Arc<Semaphore>,
     leadership: Leadership,
+    longest_answer: u64,
 }
 
 impl Kube {
     pub fn new(config: kube::Config, leadership: Leadership) -> Result<Self, Error> {
-        Ok(Self { client: config.try_into()?, in_flight: Arc::new(Semaphore::new(IN_FLIGHT)), leadership })
+        Ok(Self { client: config.try_into()?, in_flight: Arc::new(Semaphore::new(IN_FLIGHT)), leadership, longest_answer: 1 << 30 })
+    }
+
+    /// For another cluster than the management cluster.
+    pub fn foreign(config: kube::Config, leadership: Leadership) -> Result<Self, Error> {
+        Ok(Self { longest_answer: LONGEST_FOREIGN_ANSWER, ..Self::new(config, leadership)? })
     }
 
     /// The same connections, writing only while `leadership` holds.
@@ -200,7 +228,20 @@ impl Kube {
 
     pub(crate) async fn stream(&self, path: &str, accept: &str) -> Result<impl AsyncBufRead + use<>, Error> {
         let request = Request::get(path).header(header::ACCEPT, accept).body(Vec::new()).map_err(Error::unreachable)?;
-        Ok(tokio::time::timeout(DEADLINE, self.client.request_stream(request)).await.map_err(Error::unreachable)??)
+        tokio::time::timeout(DEADLINE, self.open(request)).await.map_err(Error::unreachable)?
+    }
+
+    /// kube's own calls would read a refusal of any length.
+    async fn open(&self, request: Request<Vec<u8>>) -> Result<impl AsyncBufRead + use<>, Error> {
+        let (head, body) = self.client.send(request.map(Into::into)).await?.into_parts();
+        let mut body = Box::pin(body.into_data_stream().map_err(std::io::Error::other).into_async_read());
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let mut text = Vec::new();
+        (&mut body).take(LONGEST_REFUSAL).read_to_end(&mut text).await.map_err(Error::unreachable)?;
+        let said = serde_json::from_slice::<Value>(&text).ok().and_then(|status| Some(status["message"].as_str()?.into()));
+        Err(Error::Refused { code: head.status.as_u16(), message: said.unwrap_or_else(|| head.status.to_string()) })
     }
 
     async fn write<T: DeserializeOwned>(
@@ -223,8 +264,13 @@ impl Kube {
         if method != Method::GET && !self.leadership.holds() {
             return Err(Error::NotLeader);
         }
-        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
-        let answer = answer.map_err(Error::unreachable).and_then(|answer| Ok(answer?));
+        let exchange = async {
+            let mut text = String::new();
+            let mut body = pin!(self.open(request).await?.take(self.longest_answer));
+            body.read_to_string(&mut text).await.map_err(Error::unreachable)?;
+            (body.limit() > 0).then_some(text).ok_or_else(|| Error::Unreachable("its answer is too long".into()))
+        };
+        let answer = tokio::time::timeout(DEADLINE, exchange).await.map_err(Error::unreachable).flatten();
         metrics::kubernetes_request(method, answer.as_ref().err());
         answer
     }

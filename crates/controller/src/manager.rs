@@ -9,7 +9,6 @@ use std::{
 
 use anyhow::{Result, bail};
 use axum::Router;
-use axum_server::tls_rustls::RustlsConfig;
 use corten_api::{
     Key, Resource,
     capi::Cluster,
@@ -31,7 +30,7 @@ use crate::{
     cache::Load,
     events::Events,
     lease::Election,
-    metrics, probes,
+    listener, metrics, probes,
     reconciler::Runner,
     webhook::certificate::{Authority, CA_SECRET, Callers, Keeper, Served},
 };
@@ -137,6 +136,7 @@ impl Wiring<'_> {
             events: manager.events.clone(),
             watch_filter: manager.settings.watch_filter.clone(),
             retry_interval: manager.settings.retry_interval,
+            restore_grace: manager.settings.restore_grace,
             stop: manager.stop.clone(),
             passes: manager.passes.clone(),
         };
@@ -198,11 +198,15 @@ impl Manager {
         self.farewells.push(farewell.boxed());
     }
 
+    pub fn serve_http(&mut self, listener: TcpListener, router: Router) {
+        self.serve(listener::serve(listener, None, router));
+    }
+
     /// Serves `router` on every replica, with a certificate for `host` from the CA that they share.
     pub fn serve_tls(&mut self, listener: TcpListener, host: Option<&str>, router: Router) -> Result<()> {
         self.other_hosts.extend(host.map(Into::into));
-        let config = RustlsConfig::from_config(Arc::new(self.served.clone().tls()?));
-        self.serve(axum_server::from_tcp_rustls(listener.into_std()?, config)?.serve(router.into_make_service()));
+        let tls = Arc::new(self.served.clone().tls()?);
+        self.serve(listener::serve(listener, Some(tls.into()), router));
         Ok(())
     }
 
@@ -271,7 +275,7 @@ impl Manager {
         self.services.push(keeper.run(readiness).boxed());
 
         let Settings { webhook_host, webhook_port, health_addr, metrics_bind_addr, .. } = self.settings;
-        let listener = probes::bind((webhook_host, webhook_port).into(), "--webhook-port").await?;
+        let listener = listener::bind((webhook_host, webhook_port).into(), "--webhook-port").await?;
         self.serve_tls(listener, None, webhooks)?;
 
         for (address, flag, router) in [
@@ -279,7 +283,7 @@ impl Manager {
             (metrics_bind_addr, "--metrics-bind-addr", probes::metrics(std::mem::take(&mut self.registry))),
         ] {
             if let Some(address) = address.0 {
-                self.serve(axum::serve(probes::bind(address, flag).await?, router).into_future());
+                self.serve_http(listener::bind(address, flag).await?, router);
             }
         }
         Ok(())

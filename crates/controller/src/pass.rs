@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use corten_api::{
-    Key, Object, Spec,
+    Key, ORIGINAL, Object, Resource, Spec,
     condition::{Condition, Conditioned},
 };
 use jiff::Timestamp;
@@ -34,6 +34,8 @@ pub struct Pass<S: Spec> {
     pub(crate) earlier_ticket: Option<Ticket>,
     pub(crate) ticket: Option<Ticket>,
     pub(crate) retry_interval: Duration,
+    pub(crate) restore_grace: Duration,
+    pub(crate) marks_original: bool,
     pub(crate) had_turn: bool,
     /// Whether the last pass ended in a fault or an outage.
     pub(crate) in_trouble: bool,
@@ -46,6 +48,9 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
         if let Some(finalizer) = self.missing_finalizer() {
             let present = self.object.metadata.finalizers.iter().map(String::as_str);
             patch["metadata"]["finalizers"] = present.chain([finalizer]).collect();
+        }
+        if self.lacks_mark() {
+            patch["metadata"]["annotations"][ORIGINAL] = json!(self.object.metadata.uid);
         }
         self.object = self.cache.patch(&self.object.metadata, Patch::Merge(patch)).await.map_err(gone_is_outdated)?;
         Ok(())
@@ -73,7 +78,7 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
 
     /// Adds the finalizer now if it is missing, before something is made that will need cleaning up.
     pub async fn hold(&mut self) -> Result<(), Error> {
-        if self.missing_finalizer().is_some() { self.patch(json!({})).await } else { Ok(()) }
+        if self.missing_finalizer().is_some() || self.lacks_mark() { self.patch(json!({})).await } else { Ok(()) }
     }
 
     /// Sets or removes an annotation, unless it is already so.
@@ -82,6 +87,23 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
             return Ok(());
         }
         self.patch(json!({ "metadata": { "annotations": { name: value } } })).await
+    }
+
+    fn lacks_mark(&self) -> bool {
+        self.marks_original && self.object.metadata.annotation(ORIGINAL).is_none()
+    }
+
+    /// For an object that hands things out. Objects are restored in any order, so just after this one has come, some
+    /// of what looks free may not be.
+    pub fn await_restore<K: Resource>(&mut self, source: &K) -> Result<(), Wait> {
+        let meta = source.meta();
+        let end = meta.creation_timestamp.filter(|_| meta.is_copy()).and_then(|at| at.checked_add(self.restore_grace).ok());
+        let Some((end, left)) = end.and_then(|end| Some((end, end.duration_since(Timestamp::now()).try_into().ok()?))) else {
+            return Ok(());
+        };
+        self.wake_in(left);
+        let message = format!("{} {} has just been restored or moved, and hands out nothing new before {end:.0}", K::KIND.name, meta.name);
+        Err(Wait::on("WaitingForRestore", message))
     }
 
     fn missing_finalizer(&self) -> Option<&'static str> {

@@ -36,6 +36,8 @@ pub trait Reconciler: Send + Sync + 'static {
     const PAUSES: &'static [&'static str] = &[capi::PAUSED];
     /// False for a kind whose status is another controller's.
     const WRITES_STATUS: bool = true;
+    /// Whether a copy of the object is to be told from the original; see [`Meta::is_copy`].
+    const MARKS_ORIGINAL: bool = false;
     /// The least time between passes over one object, for one that sums up many others.
     const REST: Duration = Duration::ZERO;
     /// Normal progress is written to the status only once it has lasted this long.
@@ -83,6 +85,7 @@ pub(crate) struct Runner<R: Reconciler> {
     pub observer: Option<metrics::Observer>,
     pub watch_filter: Option<String>,
     pub retry_interval: Duration,
+    pub restore_grace: Duration,
     pub stop: CancellationToken,
     /// Passes in progress, which a shutdown waits for.
     pub passes: TaskTracker,
@@ -183,11 +186,13 @@ impl<R: Reconciler> Runner<R> {
             cache: self.cache.clone(),
             events: self.events.clone(),
             finalizers: R::FINALIZERS,
+marks_original: R::MARKS_ORIGINAL,
             group,
             worker: Some(worker),
             earlier_ticket: track.ticket.take(),
             ticket: None,
             retry_interval: self.retry_interval,
+restore_grace: self.restore_grace,
             had_turn: false,
             in_trouble: track.announced.is_some(),
             timer: None,

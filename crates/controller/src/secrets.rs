@@ -1,9 +1,9 @@
 //! Secrets, read by name. One watch of metadata says when to read one again, so nothing is kept of the many Secrets
 //! that are none of our business.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::{HashMap, HashSet}, sync::Arc};
 
-use corten_api::{Key, Resource, capi, core::Secret};
+use corten_api::{Key, Meta, Owner, Resource, capi, core::Secret};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -25,6 +25,8 @@ pub struct Secrets {
 struct State {
     kept: HashMap<Key, Arc<OnceCell<Option<Arc<Secret>>>>>,
     interests: Interests<Key>,
+    /// Those that someone cares about, and that the watch has shown with no owner.
+    orphans: HashSet<Key>,
 }
 
 impl Secrets {
@@ -69,6 +71,31 @@ impl Secrets {
         written.map(drop)
     }
 
+    /// Gives a Secret of ours its owner back. It is read only if the caller is in doubt, or it has been seen to change.
+    pub async fn keep_owned(&self, key: &Key, owner: Owner, is_in_doubt: bool, is_ours: impl Fn(&Secret) -> bool, waker: &Waker) -> Result<(), Error> {
+        let is_orphan = {
+            let state = &mut *self.state.lock();
+            state.interests.add(key.clone(), waker);
+            state.orphans.contains(key)
+        };
+        if is_orphan || is_in_doubt {
+            let secret = self.kube.get(Secret::KIND, key).await?.filter(is_ours);
+            if let Some(secret) = secret {
+                self.adopt(&secret.metadata, &[owner]).await?;
+            }
+            self.state.lock().orphans.remove(key);
+        }
+        Ok(())
+    }
+
+    pub async fn adopt(&self, seen: &Meta, owners: &[Owner]) -> Result<(), Error> {
+        if let Some(patch) = Patch::adoption(seen, owners, None) {
+            self.kube.patch::<IgnoredAny>(Secret::KIND, seen, patch).await?;
+            self.forget(&seen.key());
+        }
+        Ok(())
+    }
+
     /// Adds or removes a finalizer, so that deleting a namespace cannot take credentials away while they are needed.
     pub async fn protect(&self, key: &Key, finalizer: &str, wanted: bool, waker: &Waker) -> Result<(), Error> {
         let Some(secret) = self.get(key, waker).await? else { return Ok(()) };
@@ -93,14 +120,25 @@ impl Secrets {
         state.interests.wake(key);
     }
 
+    fn note(&self, key: &Key, is_orphan: bool) {
+        {
+            let state = &mut *self.state.lock();
+            if !is_orphan {
+                state.orphans.remove(key);
+            } else if state.interests.is_wanted(key) {
+                state.orphans.insert(key.clone());
+            }
+        }
+        self.forget(key);
+    }
+
     pub(crate) async fn follow(self, namespace: String) {
         let selection = Selection { namespace, ..Selection::default() };
         let watch = Watch { kube: &self.kube, kind: Secret::KIND, selection: &selection, detail: Detail::Changes };
         watch
             .follow(|event| match event {
-                Event::Put(raw) | Event::Deleted(raw) => {
-                    watch::metadata(raw).iter().for_each(|meta| self.forget(&meta.key()))
-                }
+                Event::Put(raw) => watch::metadata(raw).iter().for_each(|meta| self.note(&meta.key(), meta.owner_references.is_empty())),
+                Event::Deleted(raw) => watch::metadata(raw).iter().for_each(|meta| self.note(&meta.key(), false)),
                 // Anything may have changed while there was no watch.
                 Event::ListEnded(_) => {
                     let mut state = self.state.lock();

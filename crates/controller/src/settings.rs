@@ -37,6 +37,9 @@ pub struct Settings {
     /// The longest pause before a failed step is tried again
     #[arg(long, default_value = "10s", value_parser = duration, value_name = "DURATION")]
     pub retry_interval: Duration,
+    /// How long a restored or moved pool or data template hands out nothing new, so that its users can follow it
+    #[arg(long, default_value = "2m", value_parser = duration, value_name = "DURATION")]
+    pub restore_grace: Duration,
     /// How long the webhook certificate lasts; it is renewed after two thirds of that
     #[arg(long, default_value = "720h", value_parser = duration, value_name = "DURATION", hide = true)]
     pub webhook_certificate_life: Duration,

@@ -5,16 +5,19 @@
 use std::{pin::pin, time::Duration};
 
 use corten_api::{Key, Kind};
-use futures::{AsyncBufReadExt, StreamExt};
+use futures::{AsyncBufReadExt, AsyncReadExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Error, Kube,
     client::{JSON, collection_path, escape},
 };
 
+/// Bookmarks come every minute, so a longer silence is a dead connection.
+const SILENCE: Duration = Duration::from_secs(90);
+const LONGEST_EVENT: u64 = 8 << 20;
 const PAGE: usize = 250;
 const WATCH_SECONDS: u64 = 290;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -150,11 +153,14 @@ impl Watch<'_> {
         }
         let options = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
         let path = format!("{}&{options}&resourceVersion={position}", self.selection.path(kind));
-        let mut lines = pin!(self.kube.stream(&path, &self.accept("")).await?.lines());
+        let mut stream = pin!(self.kube.stream(&path, &self.accept("")).await?);
         sink(Event::Serving(kind));
-        // Bookmarks come every minute, so a longer silence is a dead connection.
-        while let Ok(Some(text)) = timeout_at(Instant::now() + Duration::from_secs(90), lines.next()).await {
-            let text = text.map_err(|error| Error::Unreachable(error.to_string()))?;
+        loop {
+            let (mut text, mut limited) = (String::new(), (&mut stream).take(LONGEST_EVENT));
+            let Ok(read) = timeout(SILENCE, limited.read_line(&mut text)).await else { return Ok(()) };
+            if read.map_err(|error| Error::Unreachable(error.to_string()))? == 0 {
+                return Ok(());
+            }
             let line: Line = serde_json::from_str(&text)?;
             match line.r#type {
                 "ADDED" | "MODIFIED" => sink(Event::Put(line.object)),
@@ -164,7 +170,6 @@ impl Watch<'_> {
             }
             *position = serde_json::from_str::<Position>(line.object.get())?.metadata.resource_version;
         }
-        Ok(())
     }
 
     fn accept(&self, suffix: &str) -> String {

@@ -64,6 +64,10 @@ async fn main() -> ExitCode {
     // A task that panicked would leave its object unattended, with nothing to show for it.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        // A command's progress has nobody left to read it, as after `2>&1 | head`.
+        if panic.payload_as_str().is_some_and(|message| message.starts_with("failed printing to")) {
+            std::process::exit(1);
+        }
         report(panic);
         std::process::abort();
     }));

@@ -50,7 +50,7 @@ pub struct Deployment<'a> {
     pub in_memory: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Erase {
     Quick,
     Secure,
@@ -149,13 +149,12 @@ impl Client {
 
     /// Beware: an admin's key releases anyone's machine.
     pub async fn release(&self, id: &SystemId, erase: Option<Erase>, comment: &str) -> Result<Machine, Error> {
-        let flags: &[&str] = match erase {
-            None => &[],
-            Some(Erase::Full) => &["erase"],
-            Some(Erase::Quick) => &["erase", "quick_erase"],
-            Some(Erase::Secure) => &["erase", "secure_erase"],
-        };
-        let form = flags.iter().map(|flag| (*flag, "true".into())).chain([("comment", comment.into())]).collect();
+        let mut form = vec![("comment", comment.into())];
+        // Before 3.5, the site's settings stand in for a flag that is left out.
+        if let Some(erase) = erase {
+            let flags = [("erase", true), ("quick_erase", erase == Erase::Quick), ("secure_erase", erase == Erase::Secure)];
+            form.extend(flags.map(|(name, value)| (name, value.to_string())));
+        }
         self.operate(id, "release", form).await
     }
 

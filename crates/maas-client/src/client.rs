@@ -8,7 +8,7 @@ use std::{
 use reqwest::{Certificate, Method, header::AUTHORIZATION, redirect::Policy};
 use serde::de::DeserializeOwned;
 
-use crate::{ApiKey, Endpoint, Error, Trust};
+use crate::{ApiKey, Endpoint, Error, Trust, Version, error::BARE_404};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Far more than the largest list that we ask for.
@@ -72,7 +72,13 @@ impl Client {
         if writes && !self.observer.may_write() {
             return Err(Error::Withheld);
         }
-        let outcome = exchange(request.header(AUTHORIZATION, self.key.authorization())).await;
+        let mut outcome = exchange(request.header(AUTHORIZATION, self.key.authorization())).await;
+        if matches!(&outcome, Err(Error::NotTheApi(why)) if why == BARE_404) {
+            let version = exchange::<Version>(self.http.get(format!("{}/api/2.0/version/", self.endpoint))).await;
+            if version.is_ok_and(|it| it.release().is_some_and(|release| release < (3, 3))) {
+                outcome = Err(Error::Refused { status: 404, message: "Not Found".into() });
+            }
+        }
         self.observer.finished(name, writes, outcome.as_ref().map(drop), started.elapsed());
         outcome
     }

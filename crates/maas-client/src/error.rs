@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+/// What MAAS says before 3.3, and so do some proxies.
+pub(crate) const BARE_404: &str = "it answers Not Found";
 const LONGEST_MESSAGE: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -61,6 +63,7 @@ impl Error {
             // The body can quote the key.
             401 => Self::Unauthorized { clock_skew: body.contains("Expired timestamp") },
             // Only MAAS's own words may mean that a thing does not exist; a proxy's 404 must not.
+            404 if body == "Not Found" => Self::NotTheApi(BARE_404.into()),
             404 if !body.contains("matches the given query") => Self::NotTheApi("it answers 404 Not Found".into()),
             403 if body.trim_start().starts_with('<') => Self::NotTheApi("a proxy answers 403 Forbidden".into()),
             409 if header("retry-after").is_some() => Self::Busy,

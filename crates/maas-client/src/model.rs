@@ -45,6 +45,8 @@ pub struct Machine {
     #[serde(default, deserialize_with = "nullable")]
     pub zone: Named,
     #[serde(default, deserialize_with = "nullable")]
+    pub pool: Named,
+    #[serde(default, deserialize_with = "nullable")]
     pub cpu_count: u32,
     #[serde(default, deserialize_with = "nullable")]
     pub memory: u64,
@@ -143,6 +145,14 @@ pub struct User {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Version {
     pub version: String,
+}
+
+impl Version {
+    /// Major and minor.
+    pub fn release(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.version.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().ok());
+        numbers.next().flatten().zip(numbers.next().flatten())
+    }
 }
 
 /// An image for one architecture.

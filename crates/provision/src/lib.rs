@@ -40,6 +40,9 @@ pub trait HostKind: Send + Sync + 'static {
 
     fn access(host: &Object<Self::Spec>) -> Result<Access, Wait>;
 
+    /// As far as is known. `mac` is in lower case.
+    fn has_nic(host: &Object<Self::Spec>, mac: &str) -> bool;
+
     /// What is to be installed. Any replica may ask.
     fn contents(&self, host: &Object<Self::Spec>, waker: &Waker)
     -> impl Future<Output = Result<Contents, Wait>> + Send;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use corten_api::{Object, Spec, bmc::QUARANTINED, condition::Conditioned};
+use corten_api::{Object, Spec, bmc::{QUARANTINED, UNACCOUNTED}, condition::Conditioned};
 use corten_controller::{Index, Pass, Wait, Wiring};
 use corten_redfish::{Error, Power, System};
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use crate::{
     access::identity,
     decide::{Facts, Next, Plan, Step, decide},
     power::{Link, Sent},
-    record::{HEARD, Heard, Job, RECORD, now},
+    record::{HEARD, Heard, Job, RECORD, after, now},
     wanted::{Asked, is_yes},
 };
 
@@ -97,6 +97,9 @@ impl<K: HostKind> Life<K> {
         asked.is_deleting &= hold.is_none();
         let is_busy = record.enrolled && record.phase.is_passing() && !memory.was_in_trouble;
         let is_detached = asked.detached.as_ref().is_some_and(|arguments| !is_busy || arguments["force"] == true);
+        if !record.uid.is_empty() && record.uid != meta.uid {
+            record.is_unaccounted = !matches!(record.phase, Phase::Provisioning | Phase::Provisioned);
+        }
         if record.uid != meta.uid || is_detached {
             record.uid = meta.uid.clone();
             record.lose_sight();
@@ -108,6 +111,7 @@ impl<K: HostKind> Life<K> {
             let state = self.drive(pass, memory, (wanted, &asked), &mut record).await?;
             (memory.reading.as_ref().map(|(power, _)| power.clone()), state)
         };
+        record.is_unaccounted &= !(is_detached || wanted.external || record.left_on || power == Some(Ok(Power::Off)));
         if asked.is_deleting && state.is_ok() {
             self.let_go(pass, &mut record).await?;
         }
@@ -124,6 +128,12 @@ impl<K: HostKind> Life<K> {
             );
         }
         self.show_quarantine(pass, &record, &state);
+        if record.is_unaccounted {
+            let message = "The host is from a backup, and its server may have been installed since. No Metal3Machine beside it gets an address before it is off";
+            pass.set_condition(UNACCOUNTED, true, "Restored", message);
+        } else {
+            pass.status.conditions_mut().remove(UNACCOUNTED);
+        }
         Ok(Outcome { record, power, state: hold.map_or(state, Err), is_detached })
     }
 
@@ -136,7 +146,7 @@ impl<K: HostKind> Life<K> {
         let left = if is_asking {
             Duration::ZERO
         } else {
-            until(record.since + self.fleet.settings.deadlines.quarantine_after)
+            until(after(record.since, self.fleet.settings.deadlines.quarantine_after))
         };
         if is_stuck && left.is_zero() {
             let message =
@@ -308,7 +318,7 @@ impl<K: HostKind> Life<K> {
         };
         // The client holds refused credentials back too, but forgets them in a restart.
         let (version, pause) = (&secret.metadata.resource_version, self.fleet.settings.bmc_login_pause);
-        record.refused.take_if(|(refused, at)| refused != version || until(*at + pause).is_zero());
+        record.refused.take_if(|(refused, at)| refused != version || until(after(*at, pause)).is_zero());
         let system = if record.refused.is_some() { Err(Error::Unauthorized) } else { bmc.system().await };
         if let Err(Error::Unauthorized) = system {
             record.refused.get_or_insert_with(|| (version.clone(), now()));

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use corten_agent_protocol::{Bios, Cpu, Firmware, Hardware, Nic, SystemVendor};
-use corten_api::core::Secret;
+use corten_api::{Key, core::Secret};
 use corten_controller::{Error as KubeError, Wait};
 use corten_redfish::{Bmc, Error, Reset, Source, System};
 use tokio::time::Instant;
@@ -55,7 +55,7 @@ impl Link {
         let mut is_prepared = earlier.is_some_and(|sent| sent.is_prepared);
         let is_overdue = now - first >= fleet.settings.deadlines.shutdown_timeout;
         let media = match step {
-            Step::On(Start::Installer(id)) if !is_prepared => Some(fleet.boot.installer_media(id).await?),
+            Step::On(Start::Installer(id)) if !is_prepared => Some(fleet.boot.installer_media(&self.boot(id)).await?),
             _ => None,
         };
         let send = async {
@@ -78,7 +78,7 @@ impl Link {
             return Err(KubeError::NotLeader.into());
         }
         let outcome = match send.await {
-            Err(error) => Err(fleet.boot.redact(self.access.explain(&error), step)),
+            Err(error) => Err(fleet.boot.redact(self.access.explain(&error), self.access.credentials.namespace(), step)),
             Ok(()) if now - first >= fleet.settings.deadlines.shutdown_timeout + patience * 2 => Err(Wait::fault(
                 "PowerUnchanged",
                 "The BMC accepts the request, but the server's power does not change; check the server, or restart its BMC",
@@ -87,6 +87,10 @@ impl Link {
         };
         *sent = Some(Sent { step: step.clone(), first, last: Instant::now(), is_prepared, outcome: outcome.clone() });
         outcome.map(|()| true)
+    }
+
+    fn boot(&self, id: &str) -> Key {
+        Key::new(self.access.credentials.namespace(), id)
     }
 
     async fn eject(&self, system: &System) -> Result<(), Error> {
@@ -108,7 +112,7 @@ impl Link {
         let media = match start {
             Start::AsItIs => return Ok(()),
             Start::Disk | Start::Installer(_) => installer,
-            Start::Agent(id) => Some(only(fleet.boot.medium_url(id).await)),
+            Start::Agent(id) => Some(only(fleet.boot.medium_url(&self.boot(id)).await)),
             Start::Medium(url) => Some(only(url.clone())),
         };
         let source = match (start, &media, self.access.method) {

@@ -1,5 +1,7 @@
 //! What is stored on a host object. Both annotations are JSON, and must stay readable by every later release.
 
+use std::time::Duration;
+
 use corten_agent_protocol::{DiskId, Identity, Look, State, Target, is_default};
 use corten_api::Meta;
 use jiff::Timestamp;
@@ -28,6 +30,9 @@ pub struct Record {
     /// Whether the server, if it is on, runs something that is ours to stop.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) left_on: bool,
+    /// Whether this record is from a backup in which the server was unused, and the server may have been used since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_unaccounted: bool,
     /// Whether the system was there before this record, so that only the hints say which disk it is on.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) is_adopted: bool,
@@ -217,4 +222,9 @@ pub fn short_digest(parts: &[&str]) -> String {
 
 pub fn now() -> Timestamp {
     Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default()
+}
+
+/// A record may have been edited to hold any time.
+pub fn after(start: Timestamp, span: Duration) -> Timestamp {
+    start.saturating_add(span).unwrap_or(Timestamp::MAX)
 }

@@ -44,7 +44,7 @@ impl Registry {
         }
         if self.still_has(theirs, server).await? {
             let message = format!(
-                "The server with {server} is already {theirs}. Correct this host's BMC address, or delete one of the two"
+                "The server with {server} is already {theirs}. Correct this host's BMC address, or delete this host"
             );
             return Err(Wait::fault("DuplicateServer", message));
         }

@@ -73,7 +73,7 @@ spec:
   online: false
   bootMACAddress: 52:54:00:00:00:aa
   bmc:
-    address: redfish-virtualmedia://NET.NUMBER
+    address: redfish-virtualmedia://NAME-NUMBER.example
     credentialsName: NAME-NUMBER-bmc
 status:
   hardware:

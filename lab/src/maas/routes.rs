@@ -8,6 +8,10 @@ use super::{
 };
 
 pub fn answer(state: &mut State, call: &mut Call) -> Answer {
+    route(state, call).or_else(|reply| if reply.status == 404 && state.version.starts_with("3.2") { refuse(404, "Not Found") } else { Err(reply) })
+}
+
+fn route(state: &mut State, call: &mut Call) -> Answer {
     call.sign_in(state)?;
     let path = call.path.strip_prefix("/MAAS/api/2.0/").and_then(|path| path.strip_suffix('/')).unwrap_or("unknown");
     let segments: Vec<_> = path.split('/').collect();

@@ -16,6 +16,8 @@ use crate::{
     shape,
 };
 
+/// With any key after it, it holds a server off.
+pub const HELD: &str = "corten/hold-off-";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub type PhysicalHost = Object<PhysicalHostSpec>;

@@ -45,8 +45,8 @@ pub struct MaasMachineSpec {
     /// Another spelling of `ephemeralDeploy`.
     #[schemars(extend("default" = false))]
     pub deploy_in_memory: Option<bool>,
-    /// How MAAS erases every disk of the server when the machine is deleted. When it is left out, MAAS's own setting
-    /// decides.
+    /// How MAAS erases every disk of the server when the machine is deleted. MAAS's own setting decides when
+    /// it is left out, and from MAAS 3.5 also whenever that is to erase.
     pub erase_on_release: Option<Erase>,
     /// `maas:///<zone>/<system ID>`, written once by corten when the server has deployed.
     #[serde(rename = "providerID")]

@@ -4,7 +4,7 @@ mod store;
 
 use std::{sync::Arc, time::Duration};
 
-use corten_api::{Key, Kind, Meta, Resource, loose::Manifest};
+use corten_api::{Key, Kind, Meta, Owner, Resource, loose::Manifest};
 use parking_lot::Mutex;
 use serde::Serialize;
 use store::{Indexer, Store, Topic};
@@ -139,6 +139,19 @@ impl<K: Resource> Cache<K> {
     pub async fn delete(&self, seen: &Meta) -> Result<(), Error> {
         let kind = self.0.source.lock().kind;
         self.0.kube.delete(kind, seen).await
+    }
+
+    /// See [`Patch::adoption`].
+    pub async fn adopt(&self, seen: &Meta, owners: &[Owner], finalizer: Option<&str>) -> Result<(), Error> {
+        match Patch::adoption(seen, owners, finalizer) {
+            Some(patch) => self.patch(seen, patch).await.map(drop).or_else(Error::ignore_not_found),
+            None => Ok(()),
+        }
+    }
+
+    /// Looks at every object, so it is for what is rare.
+    pub fn any(&self, holds: impl Fn(&K) -> bool) -> bool {
+        self.0.store.lock().objects.values().any(|object| holds(object))
     }
 
     /// Deletes an object of ours, and takes our `finalizers` off it.

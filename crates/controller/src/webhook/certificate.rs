@@ -48,9 +48,7 @@ impl Served {
     pub fn tls(self: Arc<Self>) -> Result<ServerConfig> {
         let builder =
             ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_cert_resolver(self);
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(config)
+        Ok(builder.with_no_client_auth().with_cert_resolver(self))
     }
 }
 

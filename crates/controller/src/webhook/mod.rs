@@ -2,7 +2,7 @@
 
 pub(crate) mod certificate;
 
-use axum::{Json, Router, extract::DefaultBodyLimit, routing::post};
+use axum::{Json, Router, body::HttpBody, extract::DefaultBodyLimit, http::StatusCode, middleware::{Next, from_fn}, response::Response, routing::post};
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub use certificate::CA_SECRET;
 use corten_api::{
@@ -11,13 +11,15 @@ use corten_api::{
     conversion::{Direction, Older},
     crd::Definition,
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json, value::{RawValue, to_raw_value}};
+use tokio::sync::Semaphore;
 
 /// Twice the largest object that the API server takes, and a little more.
 const BODY_LIMIT: usize = 7 << 20;
 
-const LIST_LIMIT: usize = 256 << 20;
+/// Also for all bodies together, since anyone in the cluster can call a webhook.
+const LIST_LIMIT: usize = 96 << 20;
 
 pub fn conversion_path(kind: Kind) -> String {
     path("convert", kind)
@@ -79,12 +81,20 @@ pub fn router<'a>(
         };
         router = router.route(&mutation_path(mutation.kind), post(mutate));
     }
-    router.layer(DefaultBodyLimit::max(BODY_LIMIT))
+    router.layer(DefaultBodyLimit::max(BODY_LIMIT)).layer(from_fn(make_room))
 }
 
-fn answer(request: &Request, mut response: Value) -> Json<Value> {
+async fn make_room(request: axum::extract::Request, next: Next) -> Result<Response, StatusCode> {
+    static ROOM: Semaphore = Semaphore::const_new(LIST_LIMIT);
+    let length = request.body().size_hint().exact().ok_or(StatusCode::LENGTH_REQUIRED)?;
+    let length = u32::try_from(length).ok().filter(|it| *it as usize <= LIST_LIMIT).ok_or(StatusCode::PAYLOAD_TOO_LARGE)?;
+    let _room = ROOM.try_acquire_many(length).or(Err(StatusCode::TOO_MANY_REQUESTS))?;
+    Ok(next.run(request).await)
+}
+
+fn answer(request: &Request, mut response: Value) -> Json<Reviewed<Value>> {
     response["uid"] = json!(request.uid);
-    Json(json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response }))
+    Json(Reviewed { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response })
 }
 
 #[derive(Deserialize)]
@@ -92,26 +102,47 @@ struct ConversionReview {
     request: Conversion,
 }
 
+/// The objects stay text, and are parsed one at a time.
 #[derive(Deserialize)]
 struct Conversion {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     wanted: String,
-    objects: Vec<Value>,
+    objects: Vec<Box<RawValue>>,
 }
 
-fn convert(older: &Older, Conversion { uid, wanted, mut objects }: Conversion) -> Value {
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reviewed<R> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: R,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Converted {
+    uid: String,
+    result: Value,
+    converted_objects: Vec<Box<RawValue>>,
+}
+
+fn convert(older: &Older, Conversion { uid, wanted, objects }: Conversion) -> Reviewed<Converted> {
     let direction = if wanted.ends_with(older.version) { Direction::ToOlder } else { Direction::ToStored };
-    let converted = objects.iter_mut().filter(|object| object["apiVersion"] != wanted).try_for_each(|object| {
-        object["apiVersion"] = json!(wanted);
-        older.convert(object, direction)
-    });
-    let mut review =
-        json!({ "apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": { "uid": uid } });
-    review["response"]["result"] = match converted {
-        Ok(()) => json!({ "status": "Success" }),
-        Err(message) => json!({ "status": "Failure", "message": message }),
+    let one = |text: Box<RawValue>| {
+        let text = Some(text).filter(|text| text.get().len() <= BODY_LIMIT).ok_or("an object is too large")?;
+        let mut object: serde_json::Map<_, _> = serde_json::from_str(text.get()).map_err(|error| error.to_string())?;
+        if object.insert("apiVersion".into(), json!(wanted)).is_some_and(|before| before == wanted) {
+            return Ok(text);
+        }
+        let mut object = Value::Object(object);
+        older.convert(&mut object, direction)?;
+        to_raw_value(&object).map_err(|error| error.to_string())
     };
-    review["response"]["convertedObjects"] = Value::Array(objects);
-    review
+    let (result, converted_objects) = match objects.into_iter().map(one).collect::<Result<_, String>>() {
+        Ok(objects) => (json!({ "status": "Success" }), objects),
+        Err(message) => (json!({ "status": "Failure", "message": message }), Vec::new()),
+    };
+    let response = Converted { uid, result, converted_objects };
+    Reviewed { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use corten_api::{
     Key, Meta, Resource,
+    capi::Cluster,
     ip_layout::{Layout, Numbers, number},
     ipam::{IPAddress, IPClaim, IPPool, IPPoolSpec},
     loose::text,
@@ -76,7 +77,7 @@ pub fn pools<'a>(world: &'a World, groups: &[Group]) -> HashMap<Key, Pool<'a>> {
         .all(IPAddress::KIND)
         .filter(|it| !availability.is_held_by_these(it))
         .map(|it| (it, &it.value["spec"]["address"]));
-    let endpoints = world.all(Metal3Cluster::KIND).map(|it| (it, &it.value["spec"]["controlPlaneEndpoint"]["host"]));
+    let endpoints = world.all(Metal3Cluster::KIND).chain(world.all(Cluster::KIND)).map(|it| (it, &it.value["spec"]["controlPlaneEndpoint"]["host"]));
     let kept = layouts.iter().flat_map(|(entry, layout)| layout.infrastructure.iter().map(|ip| (*entry, *ip)));
     for (entry, ip) in
         given.chain(endpoints).filter_map(|(entry, ip)| Some((entry, text(ip).parse().ok()?))).chain(kept)

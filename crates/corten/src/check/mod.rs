@@ -83,6 +83,7 @@ impl Check {
         let (world, kube) = self.sources.load(&mut report).await?;
         let groups = groups::find(&world);
         references::check(&world, &groups, &mut report);
+        references::check_bmcs(&world, &mut report);
         metal3::check(&world, &groups, &mut report);
         capacity::check_physical_hosts(&world, &groups, &mut report);
         if let Some(kube) = &kube {

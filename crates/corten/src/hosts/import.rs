@@ -1,11 +1,12 @@
 //! `corten hosts import`. A host that exists keeps all that the sheet does not say, its power and its image above all.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use corten_api::{
     Resource,
     beskar7::{PhysicalHost, ZONE},
+    bmc::place,
     core::Secret,
     loose::{Any, Manifest, contains},
     metal3::{FAILURE_DOMAIN, Host},
@@ -88,18 +89,24 @@ impl Import {
             return terminal::print(&Vec::from_iter(documents).join("---\n"));
         }
         let (kube, namespace) = scope.open().await?;
-        let mut missing = Vec::new();
+        let mut problems = Vec::new();
+        let present = super::Host::all(&kube, &namespace, "").await?;
+        let present = HashMap::<_, _>::from_iter(present.iter().filter_map(|host| Some((place(&host.access.as_ref().ok()?.address), host))));
         for (number, row) in &rows {
+            let is_other = |host: &&&super::Host| host.name != row.name || (host.kind == Host::KIND) != (self.kind == HostKind::BareMetalHost);
+            if let Some(host) = present.get(place(&row.bmc.url)).filter(is_other) {
+                problems.push(format!("row {number}, {}: {host} already has this BMC", sheet.describe("bmc")));
+            }
             if let Login::Secret(name) = &row.login
                 && kube.get::<Secret>(Secret::KIND, &corten_api::Key::new(&namespace, name)).await?.is_none()
             {
-                missing.push(format!(
+                problems.push(format!(
                     "row {number}, {}: there is no Secret {name} in namespace {namespace}",
                     sheet.describe("secret")
                 ));
             }
         }
-        ensure!(missing.is_empty(), refuse(missing));
+        ensure!(problems.is_empty(), refuse(problems));
         self.apply(&kube, &manifests(&namespace)).await
     }
 

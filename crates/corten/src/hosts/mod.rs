@@ -12,6 +12,7 @@ use anyhow::{Result, bail, ensure};
 use corten_api::loose::Any;
 use corten_controller::{Patch, duration};
 pub use host::Host;
+pub use power::HOLD_KEY;
 use serde_json::json;
 
 use crate::{
@@ -115,7 +116,7 @@ fn list(hosts: &[Host], namespace: &str, format: Format) -> Result<()> {
 async fn retire(scope: &Scope, names: &[String], asking: &Asking) -> Result<()> {
     let (kube, namespace) = &scope.open().await?;
     let (mut hosts, mut plan) = (Vec::new(), Vec::new());
-    for name in names {
+    for name in std::collections::BTreeSet::from_iter(names) {
         let host = Host::named(kube, namespace, name).await?;
         if let Some(user) = &host.consumer {
             match host.machine(kube).await? {

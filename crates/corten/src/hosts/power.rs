@@ -9,8 +9,11 @@ use serde_json::json;
 use super::{Asking, Host};
 use crate::connection::Scope;
 
+/// Ends the name of the annotation by which this command holds a server off.
+pub const HOLD_KEY: &str = "cli";
+
 #[derive(clap::Args)]
-#[command(after_help = "A server that is switched off stays off until it is switched on here.
+#[command(after_help = "A server that is switched off stays off, unless its Machine is deleted, and no other machine takes it until it is switched on here.
 
 Examples:
   corten hosts power off r7
@@ -42,7 +45,7 @@ impl Power {
         let (wish, name) = match [&self.first, &self.second].map(|word| Wish::from_str(word, true)) {
             [Ok(wish), _] => (wish, &self.second),
             [_, Ok(wish)] => (wish, &self.first),
-            _ => bail!("say on, off or reboot"),
+            _ => clap::Error::raw(clap::error::ErrorKind::InvalidValue, "say on, off or reboot\n").exit(),
         };
         let host = Host::named(kube, namespace, name).await?;
         ensure!(
@@ -51,7 +54,7 @@ impl Power {
             host.annotations.detached
         );
         let (names, mode) = (&host.annotations, if self.hard { r#"{"mode":"hard"}"# } else { "" });
-        let (hold, has_switch) = (format!("{}cli", names.hold), host.kind == metal3::Host::KIND);
+        let (hold, has_switch) = (format!("{}{HOLD_KEY}", names.hold), host.kind == metal3::Host::KIND);
         if let Some((other, _)) = host
             .meta
             .annotations
@@ -70,13 +73,19 @@ impl Power {
             (Wish::Off, true) => (
                 json!({ "metadata": { "annotations": { hold: mode } } }),
                 Some(format!(
-                    "Power off {host}{user}. Its Node is not drained, and a MachineHealthCheck may replace its Machine."
+                    "Power off {host}{user}. Its Node is not drained, and a MachineHealthCheck may delete its Machine, which has the server wiped."
                 )),
             ),
             (Wish::Reboot, true) => (
                 json!({ "metadata": { "annotations": { hold: null, names.reboot: mode } } }),
                 Some(format!("Reboot {host}{user}. Its Node is not drained.")),
             ),
+            (Wish::On, false) if host.meta.annotation(&hold).is_some() => {
+ let patch = Patch::Merge(json!({ "metadata": { "annotations": { hold: null } } }));
+ kube.patch::<Any>(host.kind, &host.unchanged(kube).await?, patch).await?;
+ eprintln!("{host} runs no system any more. Machines may now take it again");
+ return Ok(());
+}
             (Wish::Off, false) if host.power == "off" && host.waiting.is_none() => (json!({}), None),
             (_, false)
                 if !has_switch || host.state != "available" || host.consumer.is_some() || wish == Wish::Reboot =>

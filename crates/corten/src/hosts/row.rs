@@ -38,7 +38,7 @@ pub enum Login {
     Secret(String),
 }
 
-/// Each with its number. On any problem, returns them all.
+/// Each with its number. On any problem, returns them all. None quotes its cell, which may be part of a password.
 pub fn read(sheet: &Sheet, needs_mac: bool) -> Result<Vec<(usize, Row)>, Vec<String>> {
     let (mut rows, mut problems, mut first) = (Vec::<(usize, Row)>::new(), Vec::new(), HashMap::new());
     for (number, cells) in &sheet.rows {
@@ -59,7 +59,7 @@ pub fn read(sheet: &Sheet, needs_mac: bool) -> Result<Vec<(usize, Row)>, Vec<Str
         }
         let identities = [
             ("name", Some(row.name.clone())),
-            ("bmc", Some(row.bmc.url.as_str().trim_end_matches('/').into())),
+            ("bmc", Some(corten_api::bmc::place(&row.bmc.url).into())),
             ("mac", row.mac.clone()),
         ];
         for (column, value) in identities.into_iter().filter_map(|(column, value)| Some((column, value?))) {
@@ -144,7 +144,7 @@ fn damage(column: &str, text: &str) -> Option<&'static str> {
 
 fn object_name(text: &str) -> Result<String, String> {
     let name = text.to_lowercase();
-    check_name(&name).and(check_name(&format!("{name}-bmc"))).map(|()| name).map_err(|why| format!("{text:?} {why}"))
+    check_name(&name).and(check_name(&format!("{name}-bmc"))).map(|()| name).map_err(|why| why.into())
 }
 
 fn address(text: &str) -> Result<Address, String> {
@@ -179,7 +179,7 @@ fn mac(text: &str) -> Result<String, String> {
     let pairs = Vec::from_iter(digits.as_bytes().chunks(2).map(String::from_utf8_lossy)).join(":");
     corten_api::bmc::mac(&pairs)
         .filter(|_| is_even)
-        .ok_or(format!("{text:?} is not one MAC address of twelve hex digits"))
+        .ok_or("is not one MAC address of twelve hex digits".into())
 }
 
 fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {
@@ -187,10 +187,10 @@ fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {
     for pair in
         tight.split(|letter: char| letter.is_whitespace() || ",;".contains(letter)).filter(|pair| !pair.is_empty())
     {
-        let (key, value) = pair.split_once('=').ok_or(format!("{pair:?} is not key=value"))?;
-        check_label(key, value).map_err(|why| format!("in {pair:?}, {why}"))?;
+        let (key, value) = pair.split_once('=').ok_or("must be pairs of key=value")?;
+        check_label(key, value)?;
         if labels.insert(key.into(), value.to_owned()).is_some_and(|earlier| earlier != value) {
-            return Err(format!("{key} has two values"));
+            return Err("a key has two values".into());
         }
     }
     Ok(labels)

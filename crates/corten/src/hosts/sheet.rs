@@ -40,6 +40,27 @@ fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, Vec<String
     })
 }
 
+/// The reader would drop such a quote, or take rows for part of a cell. Returns the row and the column.
+fn stray_quote(text: &str, delimiter: u8) -> Option<(usize, usize)> {
+    let (mut rest, mut row, mut place, ends) = (text, 1, 0, [char::from(delimiter), '\n']);
+    loop {
+        if let Some(mut inside) = rest.strip_prefix('"') {
+            while let Some(more) = inside.split_once('"')?.1.strip_prefix('"') {
+                inside = more;
+            }
+            rest = inside.split_once('"')?.1.trim_start_matches(' ');
+            if !rest.starts_with(ends) {
+                return Some((row, place));
+            }
+        } else if rest.trim_start_matches(' ').starts_with('"') {
+            return Some((row, place));
+        }
+        let end = rest.find(ends)?;
+        (row, place) = if rest[end..].starts_with('\n') { (row + 1, 0) } else { (row, place + 1) };
+        rest = &rest[end + 1..];
+    }
+}
+
 impl Sheet {
     pub fn parse(text: &str) -> Result<Self> {
         if text.starts_with("PK") && text.contains('\0') || text.starts_with('\u{fffd}') {
@@ -73,11 +94,19 @@ impl Sheet {
             Some((_, cells)) if cells == [END] => {}
             last => bail!("row {}: a quote is opened and never closed", last.map_or(start, |(number, _)| number)),
         }
-        rows.retain(|(_, cells)| *cells != headers && cells.iter().any(|cell| !cell.is_empty()));
+        if let Some((number, place)) = stray_quote(&text, delimiter).filter(|(number, _)| *number > start) {
+            bail!("row {number}, column {}: the quotes do not enclose the whole cell; enclose it, and double any within", letter(place));
+        }
+        // Sheets that were joined have a header each.
+        let columns = |cells: &[String]| Vec::from_iter(cells.iter().enumerate().filter_map(|(place, cell)| Some((place, known(cell)?))));
+        rows.retain(|(_, cells)| columns(cells) != columns(&headers) && cells.iter().any(|cell| !cell.is_empty()));
+        if let Some((number, _)) = rows.iter().find(|(_, cells)| [0, 1].iter().all(|wanted| columns(cells).iter().any(|(_, column)| column == wanted))) {
+            bail!("row {number}: this is a second header, with other columns; split the file");
+        }
         let sheet = Self { headers, places, rows };
         let needed: &[_] = if sheet.has("secret") { &COLUMNS[..2] } else { &COLUMNS[..4] };
         if let Some(column) = needed.iter().find(|column| !sheet.has(column)) {
-            bail!("row {start}: there is no column {column}; the columns are {}", sheet.headers.join(", "));
+            bail!("row {start}: there is no column {column}; the columns are name, bmc, username and password");
         }
         Ok(sheet)
     }

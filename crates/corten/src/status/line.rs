@@ -1,7 +1,7 @@
 //! One object in the tree, and how its state is read from its conditions.
 
 use corten_api::{
-    bmc::QUARANTINED,
+    bmc::{QUARANTINED, UNACCOUNTED},
     condition::{Condition, PAUSED, READY},
     loose::text,
 };
@@ -123,7 +123,7 @@ impl Line {
             _ => Some(wait(PENDING, "No manager has reported on this yet. If that lasts, run `corten doctor`")),
         };
         let mut notes: Vec<Waiting> =
-            conditions.get(QUARANTINED).filter(|it| it.is_true()).map(Waiting::from).into_iter().collect();
+            [QUARANTINED, UNACCOUNTED].iter().filter_map(|kind| conditions.get(kind)).filter(|it| it.is_true()).map(Waiting::from).collect();
         for condition in conditions.iter().filter(|it| it.status == "False" && !STATES.contains(&it.r#type.as_str())) {
             if waiting.is_none()
                 && !condition.message.is_empty()

@@ -74,7 +74,7 @@ impl Status {
                 ensure!(self.cluster.is_none() && !self.wait, "there is {message}");
                 eprintln!("There is {message}");
             }
-            let style = text::Style { folds: !self.all, names_namespaces: namespace.is_empty() };
+            let style = text::Style { folds: !self.all, names_namespaces: namespace.is_empty(), is_brief: false };
             if is_over {
                 live.clear()?;
                 terminal::print(&self.picture(&lines, is_ready, style)?)?;

@@ -16,6 +16,8 @@ const FIRST_FEW: usize = 3;
 pub struct Style {
     pub folds: bool,
     pub names_namespaces: bool,
+    /// Leaves out what is below a line, if all of that is ready.
+    pub is_brief: bool,
 }
 
 enum Row {
@@ -112,7 +114,9 @@ fn add(lines: &[Line], margin: Option<&str>, look: Style, rows: &mut Vec<Row>) {
                 .iter()
                 .map(|note| Row::Message(inner.clone(), plain(&format!("{}: {}", note.reason, note.message)).into())),
         );
-        add(&line.children, Some(&below), look, rows);
+        if !(look.is_brief && line.is_all_ready()) {
+ add(&line.children, Some(&below), look, rows);
+}
     }
 }
 

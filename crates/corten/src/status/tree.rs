@@ -7,11 +7,11 @@ use std::{
 
 use corten_api::{
     Key, Kind, Resource,
-    beskar7::PhysicalHost,
+    beskar7::{HELD, PhysicalHost},
     capi::{self, Cluster, Machine},
     ipam::{CapiClaim, IPClaim, IPPool},
     loose::{either, list, text},
-    metal3::{Host, Metal3Remediation},
+    metal3::{HOST_HELD, Host, Metal3Remediation},
     steward::{DataStore, StewardControlPlane, TenantControlPlane},
 };
 use serde_json::Value;
@@ -174,8 +174,8 @@ impl<'a> Tree<'a> {
         );
         let unmet = |seen: &Seen, kind: &str| seen.conditions.get(kind).filter(|it| !it.is_true()).map(Waiting::from);
         let from_cluster_api = |reason: &str, kinds: &[&str], otherwise: &str| {
-            let said = kinds.iter().find_map(|kind| machine.conditions.get(kind)).filter(|it| !it.message.is_empty());
-            let message = said.map_or(otherwise.into(), |it| {
+            let said = kinds.iter().find_map(|kind| machine.conditions.get(kind));
+            let message = said.filter(|it| !it.message.is_empty()).map_or(otherwise.into(), |it| {
                 format!("{}. {otherwise}", it.message.trim_start_matches("* ").trim_end_matches('.'))
             });
             Some(Waiting {
@@ -196,6 +196,7 @@ impl<'a> Tree<'a> {
                 "Cluster API drains the Node first; `kubectl describe machine` says more",
             ),
             () if own.waiting.is_some() => own.waiting.clone(),
+            () if let Some(off) = own.children.iter().filter_map(|it| it.waiting.clone()).find(|it| it.reason == SWITCHED_OFF) => Some(off),
             () if machine.status["nodeRef"].is_null() => {
                 infrastructure.as_ref().ok().and_then(|it| unmet(it, "NodeLinked")).or_else(|| {
                     from_cluster_api(
@@ -284,7 +285,12 @@ impl<'a> Tree<'a> {
         let user = used(consumer)
             .filter(|_| is_shown_there.is_none_or(|it| it.kind == Cluster::KIND.name))
             .map(|it| format!("for {} {}", it.kind, it.name));
-        Line { uses: Vec::from_iter(secret), ..self.place(host).detail([state, user.as_deref().unwrap_or_default()]) }
+        let line = Line { uses: Vec::from_iter(secret), ..self.place(host).detail([state, user.as_deref().unwrap_or_default()]) };
+        match [HOST_HELD, HELD].iter().find_map(|prefix| host.metadata.annotation_under(prefix)).filter(|_| line.waiting.is_none()) {
+            Some(hold) if hold.ends_with(crate::hosts::HOLD_KEY) => line.waiting(SWITCHED_OFF, format!("Someone has switched it off; `corten hosts power on {}` undoes that", host.metadata.name)),
+            Some(hold) => line.waiting(SWITCHED_OFF, format!("It stays off until the annotation {hold} is removed")),
+            None => line,
+        }
     }
 
     fn claim(&self, claim: &Seen) -> Line {
@@ -297,6 +303,7 @@ impl<'a> Tree<'a> {
     }
 }
 
+const SWITCHED_OFF: &str = "SwitchedOff";
 const UNATTENDED: &str = "Waiting for Cluster API to make its parts. If that lasts, run `corten doctor`";
 
 fn since(mut line: Line, moment: Option<jiff::Timestamp>) -> Line {

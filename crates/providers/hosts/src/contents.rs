@@ -24,6 +24,10 @@ impl HostKind for BareMetal {
 
     const ANNOTATIONS: Annotations = crate::wanted::ANNOTATIONS;
 
+    fn has_nic(host: &Host, mac: &str) -> bool {
+        host.spec.boot_mac().as_deref() == Some(mac) || host.status.hardware.nics.iter().any(|nic| nic.mac.eq_ignore_ascii_case(mac))
+    }
+
     fn access(Host { metadata, spec, .. }: &Host) -> Result<Access, Wait> {
         if spec.bmc.address.is_empty() || spec.bmc.credentials_name.is_empty() {
             return Err(Wait::on(

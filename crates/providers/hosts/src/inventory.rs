@@ -60,10 +60,14 @@ impl Inventories {
         }
         pass.status.conditions.remove(TAKEN);
         let key = host.metadata.key();
-        match (self.outlines.get(&key, &pass.waker), pass.status.hardware == Hardware::default()) {
-            // One that an earlier host of this name owns is about to be collected.
-            (Some(data), true)
-                if data.metadata.owner(&Host::KIND).is_none_or(|owner| owner.uid == host.metadata.uid) =>
+        let outline = self.outlines.get(&key, &pass.waker);
+        // One that an earlier host of this name owns is about to be collected.
+        let is_ours = |data: &Meta| data.owner(&Host::KIND).is_none_or(|owner| owner.uid == host.metadata.uid);
+        if let Some(data) = outline.as_ref().filter(|data| is_ours(&data.metadata)) {
+            self.outlines.adopt(&data.metadata, &[Owner::controlling(Host::KIND, &host.metadata)], None).await?;
+        }
+        match (outline, pass.status.hardware == Hardware::default()) {
+            (Some(data), true) if is_ours(&data.metadata) =>
             {
                 let data: Option<HardwareData> = self.kube.get(HardwareData::KIND, &key).await?;
                 pass.status.hardware = data.unwrap_or_default().spec.hardware;

@@ -40,6 +40,7 @@ impl Reconciler for Hosts {
     type Memory = Memory;
 
     const FINALIZERS: &'static [&'static str] = &["baremetalhost.metal3.io"];
+    const MARKS_ORIGINAL: bool = true;
     const PAUSES: &'static [&'static str] = &[HOST_PAUSED];
 
     async fn reconcile(&self, pass: &mut HostPass, memory: &mut Memory) -> Result<(), Wait> {

@@ -89,6 +89,11 @@ impl<F: Flavour> Claims<F> {
             let confirmed = self.confirm(pass, memory, &address).await;
             if confirmed.is_err() {
                 self.free_if_unwanted(&address.metadata.key(), &pass.object.metadata).await?;
+            } else {
+                // A restore may bring the pool later, and only then does that matter.
+                let pool = F::pool(&pass.object).and_then(|key| self.book.pools.peek(&key).or_else(|| self.book.pools.get(&key, &pass.waker)));
+                let owners = self.owners(&pass.object.metadata, pool.as_deref());
+                F::shelf(&self.book).addresses.adopt(&address.metadata, &owners, Some(F::ADDRESS_FINALIZER)).await?;
             }
             return confirmed;
         }
@@ -101,6 +106,11 @@ impl<F: Flavour> Claims<F> {
             pass.waker.wake();
         }
         allocated
+    }
+
+    fn owners(&self, claim: &Meta, pool: Option<&IPPool>) -> Vec<Owner> {
+        let claim = Owner::controlling(F::shelf(&self.book).claims.kind(&Waker::nobody()), claim);
+        [claim].into_iter().chain(pool.map(|pool| Owner::of(IPPool::KIND, &pool.metadata))).collect()
     }
 
     /// The IPAddress that the claim has recorded. Any other was made for a choice that has since been withdrawn.
@@ -134,7 +144,10 @@ impl<F: Flavour> Claims<F> {
         let layout = self.book.layout(&pool)?;
         let ip = match recorded(&pass.object.metadata) {
             Some(ip) => pass.assure_current().await.map(|()| ip)?,
-            None => self.record(pass, memory, &pool, &layout).await?,
+            None => {
+ pass.await_restore(&*pool)?;
+ self.record(pass, memory, &pool, &layout).await?
+}
         };
         if let Some(why) = self.obstacle(pass, &layout, ip).filter(|_| !memory.chosen_here) {
             let cure = format!("If nothing uses it, remove the annotation {RECORD} to get another");
@@ -147,10 +160,7 @@ impl<F: Flavour> Claims<F> {
         };
 
         let claim = pass.object.clone();
-        let owners = vec![
-            Owner::controlling(shelf.claims.kind(&Waker::nobody()), &claim.metadata),
-            Owner::of(IPPool::KIND, &pool.metadata),
-        ];
+        let owners = self.owners(&claim.metadata, Some(&pool));
         let mut metadata = claim.metadata.child(&address_name(&pool, ip), owners, Some(F::ADDRESS_FINALIZER));
         metadata.annotations = metadata.annotations.with(ARBITRATED, "true");
         let (key, spec) = (metadata.key(), F::address(ip, range, &claim.metadata.key(), &pool.metadata.key()));

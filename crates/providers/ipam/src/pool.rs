@@ -48,6 +48,7 @@ impl Reconciler for Pools {
     type Memory = Option<Exported>;
 
     const FINALIZERS: &'static [&'static str] = &["ippool.ipam.metal3.io"];
+    const MARKS_ORIGINAL: bool = true;
     const REST: Duration = Duration::from_millis(500);
 
     async fn reconcile(&self, pass: &mut Pass<IPPoolSpec>, exported: &mut Self::Memory) -> Result<(), Wait> {

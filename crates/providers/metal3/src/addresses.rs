@@ -16,6 +16,9 @@ use serde_json::json;
 /// Keeps the address from being freed while a server may be using it.
 pub const FINALIZER: &str = "metal3data.infrastructure.cluster.x-k8s.io";
 
+/// On a claim: its owner's kind and name, for when a restore has stripped its owner references.
+const OWNER: &str = "corten/owner";
+
 pub struct Addresses {
     claims: Claims<IPClaimSpec>,
     addresses: Cache<IPAddress>,
@@ -46,13 +49,9 @@ fn owner_key(meta: &Meta, kind: &str, name: &str) -> Key {
 impl<S: Spec> Claims<S> {
     fn new(wiring: &mut Wiring) -> Self {
         let cache = wiring.optional_cache::<Object<S>>();
-        let by_owner = cache.index(|claim| {
-            claim
-                .metadata
-                .owner_references
-                .iter()
-                .map(|owner| owner_key(&claim.metadata, &owner.kind, &owner.name))
-                .collect()
+        let by_owner = cache.index(|Object { metadata, .. }| match metadata.annotation(OWNER) {
+            Some(owner) if metadata.owner_references.is_empty() => vec![metadata.sibling(owner)],
+            _ => metadata.owner_references.iter().map(|owner| owner_key(metadata, &owner.kind, &owner.name)).collect(),
         });
         Self { cache, by_owner }
     }
@@ -66,7 +65,8 @@ impl<S: Spec> Claims<S> {
         let ((kind, owner), name) = (request.owner, &request.names[0]);
         let mut metadata = owner.child(name, vec![Owner::controlling(kind, owner)], Some(FINALIZER));
         metadata.labels = metadata.labels.iter().chain(request.labels.iter().copied()).collect();
-        metadata.annotations = request.annotations.iter().copied().collect();
+        let named = owner_key(owner, kind.name, &owner.name);
+        metadata.annotations = request.annotations.iter().copied().chain([(OWNER, named.name())]).collect();
 
         let owned =
             self.owned(request.owner, waker).into_iter().find(|claim| request.names.contains(&claim.metadata.name));
@@ -86,7 +86,7 @@ impl<S: Spec> Claims<S> {
             );
         };
         let seen = &claim.metadata;
-        if seen.is_deleting() || !(is_owned || seen.owner_references.is_empty()) {
+        if seen.is_deleting() || !(is_owned || (seen.owner_references.is_empty() && seen.annotation(OWNER).is_none())) {
             if is_owned {
                 self.cache.discard(seen, &[FINALIZER]).await?;
             }
@@ -104,6 +104,18 @@ impl<S: Spec> Claims<S> {
         let Meta { owner_references, labels, annotations, .. } = metadata;
         let adoption = json!({ "ownerReferences": owner_references, "finalizers": finalizers, "labels": labels, "annotations": annotations });
         Ok(self.cache.patch(seen, Patch::Merge(json!({ "metadata": adoption }))).await?)
+    }
+
+    async fn keep(&self, (kind, owner): (Kind, &Meta), waker: &Waker) -> Result<(), Wait> {
+        let named = owner_key(owner, kind.name, &owner.name);
+        for mut claim in self.owned((kind, owner), waker) {
+            // Another provider made it.
+            if claim.metadata.annotation(OWNER).is_none() {
+                claim = self.cache.patch(&claim.metadata, Patch::Merge(json!({ "metadata": { "annotations": { OWNER: named.name() } } }))).await?;
+            }
+            self.cache.adopt(&claim.metadata, &[Owner::controlling(kind, owner)], Some(FINALIZER)).await?;
+        }
+        Ok(())
     }
 
     /// Returns the name of a claim that is still there.
@@ -172,6 +184,12 @@ impl Addresses {
             gateway: spec.gateway.clone(),
             dns_servers: Vec::new(),
         })
+    }
+
+    /// Gives the owner's claims back their owner reference and their finalizer.
+    pub async fn keep<K: Resource>(&self, owner: &K, waker: &Waker) -> Result<(), Wait> {
+        self.claims.keep((K::KIND, owner.meta()), waker).await?;
+        self.capi_claims.keep((K::KIND, owner.meta()), waker).await
     }
 
     /// Succeeds once every claim of the owner has gone, and its address with it.

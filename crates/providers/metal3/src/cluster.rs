@@ -63,6 +63,7 @@ impl Backend for Clusters {
             };
             host = Some(self.addresses.request(&request, &pass.waker).await?.ip.to_string());
         }
+        self.addresses.keep(&*object, &pass.waker).await?;
         if given || host.is_some() {
             pass.set_condition("BaremetalInfrastructureReady", true, "Ready", "");
         }

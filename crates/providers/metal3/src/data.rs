@@ -14,7 +14,7 @@ use corten_api::{
     },
     to_yaml,
 };
-use corten_controller::{Cache, Holding, Index, Kube, Ledger, Patch, Reservation, Wait, Waker, Wiring};
+use corten_controller::{Cache, Holding, Index, Kube, Ledger, Patch, Reservation, Secrets, Wait, Waker, Wiring};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -26,6 +26,7 @@ use crate::{
 const MACHINE_FINALIZER: &str = "metal3machine.infrastructure.cluster.x-k8s.io";
 const CLAIM_FINALIZER: &str = "metal3dataclaim.infrastructure.cluster.x-k8s.io";
 const DATA_FINALIZER: &str = "metal3data.infrastructure.cluster.x-k8s.io";
+const RENDERED: &str = "infrastructure.cluster.x-k8s.io/secret";
 /// Ours, then the one that other providers also put there.
 pub const ON_CLAIM: [&str; 2] = [CLAIM_FINALIZER, MACHINE_FINALIZER];
 pub const ON_DATA: [&str; 2] = [DATA_FINALIZER, CLAIM_FINALIZER];
@@ -36,6 +37,10 @@ pub const FOR_MACHINE: &str = "corten/metal3-machine";
 /// Outlives a create that got no answer, so that the retry asks for the same index.
 pub type HeldIndex = Option<Box<Reservation<()>>>;
 
+fn owners_of_data(claim: &Meta, machine: &Meta) -> Vec<Owner> {
+    vec![Owner::controlling(Metal3DataClaim::KIND, claim), Owner::of(Metal3Machine::KIND, machine)]
+}
+
 pub struct Data {
     pub templates: Cache<Metal3DataTemplate>,
     pub by_template: Index<Metal3Data>,
@@ -45,6 +50,7 @@ pub struct Data {
     indexes: Ledger<()>,
     addresses: Arc<Addresses>,
     kube: Kube,
+    secrets: Secrets,
     settings: Settings,
 }
 
@@ -67,6 +73,7 @@ impl Data {
             indexes,
             addresses,
             kube: wiring.manager.kube.clone(),
+secrets: wiring.manager.secrets.clone(),
             settings,
         }
     }
@@ -112,8 +119,7 @@ impl Data {
         let index = held.as_ref().map_or(0, |reservation| reservation.number() as i64);
         let secret =
             |wanted: bool, suffix| wanted.then(|| SecretRef::to(&meta.sibling(&format!("{}-{suffix}", meta.name))));
-        let owners =
-            vec![Owner::controlling(Metal3DataClaim::KIND, &claim.metadata), Owner::of(Metal3Machine::KIND, meta)];
+        let owners = owners_of_data(&claim.metadata, meta);
         let metadata = claim.metadata.child(&format!("{}-{index}", template_key.name()), owners, Some(DATA_FINALIZER));
         let spec = Metal3DataSpec {
             index,
@@ -132,6 +138,20 @@ impl Data {
         }
         *held = None;
         Ok(created?)
+    }
+
+    /// Gives the chain back its owner references and finalizers. The Data comes last, since it shows the need.
+    pub async fn keep(&self, machine: &Meta, data: &Metal3Data, waker: &Waker) -> Result<(), Wait> {
+        let Some(claim) = self.claims.get(&machine.key(), waker) else { return Ok(()) };
+        self.claims.adopt(&claim.metadata, &[Owner::controlling(Metal3Machine::KIND, machine)], Some(CLAIM_FINALIZER)).await?;
+        self.addresses.keep(data, waker).await?;
+        let owners = owners_of_data(&claim.metadata, machine);
+        let is_in_doubt = Patch::adoption(&data.metadata, &owners, None).is_some();
+        for secret in [&data.spec.meta_data, &data.spec.network_data].into_iter().flatten() {
+            let (key, owner) = (machine.sibling(&secret.name), Owner::controlling(Metal3Data::KIND, &data.metadata));
+            self.secrets.keep_owned(&key, owner, is_in_doubt, |it| it.r#type.as_deref() == Some(RENDERED), waker).await?;
+        }
+        Ok(self.cache.adopt(&data.metadata, &owners, Some(DATA_FINALIZER)).await?)
     }
 
     /// Gets the addresses and writes the Secrets. Only for a host that has not yet been given its image.
@@ -194,7 +214,7 @@ impl Data {
         let mut metadata = data.metadata.child(name, vec![Owner::controlling(Metal3Data::KIND, &data.metadata)], None);
         metadata.labels = metadata.labels.iter().filter(|(name, _)| *name == capi::CLUSTER_NAME).collect();
         let secret =
-            Secret { metadata, r#type: Some("infrastructure.cluster.x-k8s.io/secret".into()), ..Secret::default() }
+            Secret { metadata, r#type: Some(RENDERED.into()), ..Secret::default() }
                 .with(key, to_yaml(content));
         match self.kube.create::<IgnoredAny>(Secret::KIND, &secret.metadata.namespace, &secret).await {
             Err(error) if error.is_conflict() => {}
@@ -203,14 +223,7 @@ impl Data {
         // One that was rendered for another host, or by an earlier Data, is wrong. One of the user's own stays.
         let present = self.kube.get::<Secret>(Secret::KIND, &secret.metadata.key()).await?;
         match present {
-            Some(present)
-                if present
-                    .metadata
-                    .owner(&Metal3Data::KIND)
-                    .is_none_or(|owner| owner.uid == data.metadata.uid && present.data == secret.data) =>
-            {
-                Ok(())
-            }
+            Some(present) if present.metadata.owner(&Metal3Data::KIND).map_or(present.r#type != secret.r#type, |owner| owner.uid == data.metadata.uid && present.data == secret.data) => Ok(()),
             _ => {
                 let seen = present.map_or_else(|| Meta::named(&secret.metadata.key()), |present| present.metadata);
                 let patch =

@@ -17,6 +17,7 @@ impl Reconciler for DataTemplates {
     type Memory = ();
 
     const FINALIZERS: &'static [&'static str] = &["metal3datatemplate.infrastructure.cluster.x-k8s.io"];
+    const MARKS_ORIGINAL: bool = true;
     const REST: Duration = Duration::from_millis(500);
 
     async fn reconcile(&self, pass: &mut Pass<Self::Spec>, (): &mut ()) -> Result<(), Wait> {

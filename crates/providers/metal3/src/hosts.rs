@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use corten_api::{
     Key, Meta, Resource,
+    bmc::UNACCOUNTED,
     capi::Cluster,
-    metal3::{HOST, HOST_DETACHED, HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
+    metal3::{HOST, HOST_DETACHED, HOST_HELD, HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
 };
 use corten_contract::claim::Offer;
 use corten_controller::{Cache, Index, Patch, Wait, Waker, Wiring};
@@ -20,6 +21,7 @@ pub struct Hosts {
     /// By the Cluster that keeps them for reuse.
     pub kept_by_cluster: Index<Host>,
     by_machine: Index<Host>,
+    unaccounted: Index<Host>,
 }
 
 impl Hosts {
@@ -34,6 +36,10 @@ impl Hosts {
             by_machine: cache.index(|host| {
                 Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name)))
             }),
+            unaccounted: cache.index(|host| {
+                let is_unread = host.metadata.is_copy() && host.state().is_empty() && !host.has_image() && defect(host).is_none();
+                Vec::from_iter((is_unread || host.status.conditions.is_true(UNACCOUNTED)).then(|| host.metadata.sibling("")))
+            }),
             cache,
         }
     }
@@ -41,6 +47,17 @@ impl Hosts {
     /// The hosts whose consumer is this Metal3Machine. There is more than one only if someone has edited them.
     pub fn of(&self, machine: &Key, waker: &Waker) -> Vec<Arc<Host>> {
         self.by_machine.get(machine, waker)
+    }
+
+    /// A server that was provisioned after a backup has addresses which look free once that is restored.
+    pub fn await_unaccounted(&self, machine: &Meta, waker: &Waker) -> Result<(), Wait> {
+        self.unaccounted.get(&machine.sibling(""), waker).first().map_or(Ok(()), |host| {
+            let message = format!(
+                "Host {} was restored as unused, and its server has not been seen off since, so it may have any free address. Power it off, or detach the host",
+                host.metadata.name
+            );
+            Err(Wait::fault("WaitingForRestore", message))
+        })
     }
 
     /// Writes the edit, unless it changes nothing.
@@ -60,6 +77,7 @@ pub fn defect(host: &Host) -> Option<&'static str> {
         (!host.status.error_message.is_empty(), "in error"),
         (meta.annotation(HOST_PAUSED).is_some(), "paused"),
         (meta.annotation(HOST_DETACHED).is_some(), "detached"),
+        (meta.annotation_under(HOST_HELD).is_some(), "switched off"),
         (UNHEALTHY.iter().any(|name| meta.annotation(name).is_some()), "marked unhealthy"),
         (host.spec.consumer_ref.is_none() && host.spec.online && host.has_image(), "given an image by hand"),
     ]

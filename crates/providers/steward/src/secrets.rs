@@ -89,6 +89,8 @@ impl ControlPlanes {
             };
             if !present.as_deref().is_some_and(is_current) {
                 self.secrets.put(&self.kube, &secret, present.as_deref()).await?;
+            } else if let Some(present) = present.filter(|_| !is_source) {
+                self.secrets.adopt(&present.metadata, &secret.metadata.owner_references).await?;
             }
         }
         Ok(())

@@ -91,6 +91,8 @@ impl Desk<'_> {
                     let patch = json!({ "metadata": { "ownerReferences": meta.owner_references, "annotations": { ANNOTATION: null } } });
                     self.issuer.kube.patch::<Secret>(Secret::KIND, &secret.metadata, Patch::Merge(patch)).await?;
                     self.issuer.secrets.forget(&meta.key());
+                } else {
+                    self.issuer.secrets.adopt(&secret.metadata, &meta.owner_references).await?;
                 }
                 Ok(self.note(secret))
             }
@@ -123,6 +125,7 @@ impl Desk<'_> {
         };
         if let Some((secret, due)) = present.as_ref().and_then(|secret| Some((secret.clone(), good_until(secret)?))) {
             self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
+            self.issuer.secrets.adopt(&secret.metadata, &meta.owner_references).await?;
             return Ok(self.note(secret));
         }
         let life = self.issuer.life.try_into().unwrap_or(jiff::SignedDuration::MAX);

@@ -30,7 +30,7 @@ use super::{
 };
 use crate::{
     Contents,
-    record::{BOOT_ID, Heard, Install, Job, now, short_digest},
+    record::{BOOT_ID, Heard, Install, Job, after, now, short_digest},
 };
 
 /// How long the report of an agent with nothing to do is held, in case an order comes.
@@ -157,6 +157,7 @@ impl BootServer {
         if matches!(booting.boot.job, Job::Install { .. } | Job::Wipe(_)) && !booting.host.is_current().await? {
             return Ok(Answer::LookAgain);
         }
+        let boot = booting.key();
         let task = match booting.boot.job {
             Job::Rest | Job::Installer => Task::Rest,
             Job::Survey => Task::Survey,
@@ -170,7 +171,7 @@ impl BootServer {
                 // The leader has yet to see that the host has another image.
                 let Some(Install { id, .. }) = install else { return Ok(Answer::Nothing) };
                 if self.sources.local(&image.url).is_some() {
-                    let (secret, name) = (self.secret(&booting.boot.id, Purpose::File).await, shown(&image.url));
+                    let (secret, name) = (self.secret(&boot, Purpose::File).await, shown(&image.url));
                     image.url =
                         format!("{}/f/{secret}/{}", self.secure_url(), name.rsplit('/').next().unwrap_or_default());
                 }
@@ -205,7 +206,7 @@ impl BootServer {
             ),
             Some(old) if old.order > new.order => old,
             Some(old) if (old.order, &old.state) == (new.order, &new.state) => {
-                let is_due = new.at > old.at + self.settings.deadlines.agent_timeout / 4;
+                let is_due = new.at > after(old.at, self.settings.deadlines.agent_timeout / 4);
                 if is_due && matches!(new.state, State::Working(_)) { new } else { old }
             }
             _ => new,

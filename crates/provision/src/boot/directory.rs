@@ -20,7 +20,16 @@ pub struct Booting {
     pub host: Box<dyn Host>,
 }
 
+impl Booting {
+    /// The host's namespace, and the boot's ID.
+    pub fn key(&self) -> Key {
+        self.host.meta().sibling(&self.boot.id)
+    }
+}
+
 pub trait Directory: Send + Sync {
+    /// Whether the NIC is of a server that another namespace has enrolled.
+    fn has_nic_elsewhere(&self, mac: &str, namespace: &str) -> bool;
     /// By the boot's ID, or by the MAC address of a host that boots from the network.
     fn find(&self, name: Key, waker: Waker) -> BoxFuture<'_, Vec<Booting>>;
 }
@@ -55,6 +64,10 @@ impl<K: HostKind> Shelf<K> {
 }
 
 impl<K: HostKind> Directory for Shelf<K> {
+    fn has_nic_elsewhere(&self, mac: &str, namespace: &str) -> bool {
+        self.hosts.any(|host| host.metadata.namespace != namespace && K::has_nic(host, mac) && Record::own(&host.metadata).is_some_and(|it| it.server.is_some()))
+    }
+
     fn find(&self, name: Key, waker: Waker) -> BoxFuture<'_, Vec<Booting>> {
         let describe = |object: Arc<Object<K::Spec>>| {
             // The original of a host that has moved is no longer ours.

@@ -82,7 +82,7 @@ impl BootServer {
         let ticket = Ticket {
             manager: self.secure_url(),
             authority: self.authority().await.certificate,
-            token: self.secret(&booting.boot.id, Purpose::Token).await,
+            token: self.secret(&booting.key(), Purpose::Token).await,
             issued: booting.boot.since.as_second(),
             network: booting.host.network().await.map_err(|wait| wait.message)?,
         };
@@ -106,7 +106,7 @@ async fn script(State(server): State<Arc<BootServer>>, Query(query): Query<HashM
         Some(file) => file.read().await.unwrap_or_default(),
         None => Default::default(),
     };
-    let (url, arguments) = (server.boot_url(&booting.boot.id).await, String::from_utf8_lossy(&arguments));
+    let (url, arguments) = (server.boot_url(&booting.key()).await, String::from_utf8_lossy(&arguments));
     format!(
         "#!ipxe\nkernel {url}.vmlinuz initrd=initrd {}\ninitrd --name initrd {url}.initrd\nboot\n",
         arguments.trim()

@@ -30,7 +30,7 @@ use sources::Sources;
 use crate::{
     Contents, HostKind, Settings,
     decide::{Start, Step},
-    record::{BOOT_ID, Boot, Job},
+    record::{BOOT_ID, Boot, Job, after},
     settings::Deadlines,
 };
 
@@ -85,10 +85,9 @@ impl BootServer {
         }
 
         let plain = bind((settings.boot_listen, settings.boot_http_port).into(), "--boot-http-port").await?;
-        let plain = axum::serve::ListenerExt::tap_io(plain, |stream| drop(stream.set_nodelay(true)));
         let installers = settings.installer_media_over_http.then(installer::media_router).unwrap_or_default();
         let open = media::router().merge(installer::script_router()).merge(installers);
-        manager.serve(axum::serve(plain, open.with_state(server.clone())).into_future());
+        manager.serve_http(plain, open.with_state(server.clone()));
         let secure = bind((settings.boot_listen, settings.boot_https_port).into(), "--boot-https-port").await?;
         manager.serve_tls(
             secure,
@@ -150,19 +149,19 @@ impl BootServer {
     }
 
     /// The URL that the boot's files are named from.
-    async fn boot_url(&self, id: &str) -> String {
-        format!("{}/b/{}", self.plain_url(), self.secret(id, Purpose::Medium).await)
+    async fn boot_url(&self, boot: &Key) -> String {
+        format!("{}/b/{}", self.plain_url(), self.secret(boot, Purpose::Medium).await)
     }
 
-    pub async fn medium_url(&self, id: &str) -> String {
-        self.boot_url(id).await + ".iso"
+    pub async fn medium_url(&self, boot: &Key) -> String {
+        self.boot_url(boot).await + ".iso"
     }
 
     /// A BMC may quote a URL in its complaint, and whoever has that has the boot's token, or the user's signature.
-    pub fn redact(&self, mut wait: Wait, step: &Step) -> Wait {
+    pub fn redact(&self, mut wait: Wait, namespace: &str, step: &Step) -> Wait {
         let secret = match (step, &*self.authority.borrow()) {
-            (Step::On(Start::Agent(id)), Some(authority)) => derive(&authority.key, id, Purpose::Medium),
-            (Step::On(Start::Installer(id)), Some(authority)) => derive(&authority.key, id, Purpose::Installer),
+            (Step::On(Start::Agent(id)), Some(authority)) => derive(&authority.key, &Key::new(namespace, id), Purpose::Medium),
+            (Step::On(Start::Installer(id)), Some(authority)) => derive(&authority.key, &Key::new(namespace, id), Purpose::Installer),
             (Step::On(Start::Medium(url)), _) => url.split_once('?').map_or("", |(_, query)| query).into(),
             _ => String::new(),
         };
@@ -182,33 +181,35 @@ impl BootServer {
         }
     }
 
-    async fn secret(&self, id: &str, purpose: Purpose) -> String {
-        derive(&self.authority().await.key, id, purpose)
+    async fn secret(&self, boot: &Key, purpose: Purpose) -> String {
+        derive(&self.authority().await.key, boot, purpose)
     }
 
     /// The boot that a URL or a token is for, if that is still under way.
     async fn find(&self, secret: &str, purpose: Purpose, waker: &Waker) -> Option<Booting> {
-        let id = secret.get(..BOOT_ID)?;
-        verify_slices_are_equal(secret.as_bytes(), self.secret(id, purpose).await.as_bytes()).ok()?;
-        self.look_up(id, waker).await
+        let (key, mut found) = (self.authority().await.key, self.look_up(secret.get(..BOOT_ID)?, waker).await);
+        found.retain(|it| verify_slices_are_equal(secret.as_bytes(), derive(&key, &it.key(), purpose).as_bytes()).is_ok());
+        found.pop().filter(|_| found.is_empty())
     }
 
     /// The boot that we have started for this NIC, as long as no agent has taken its token.
     async fn find_by_mac(&self, mac: &str) -> Option<Booting> {
-        let booting = self.look_up(&mac.to_lowercase().replace('-', ":"), &Waker::nobody()).await;
-        booting.filter(|booting| mac.len() > BOOT_ID && booting.heard.is_none())
+        let mac = corten_api::bmc::mac(&mac.replace('-', ":"))?;
+        // Two hosts that name one MAC address cannot be told apart.
+        let [booting] = self.look_up(&mac, &Waker::nobody()).await.try_into().ok()?;
+        let is_anothers = self.kinds.read().iter().any(|kind| kind.has_nic_elsewhere(&mac, &booting.host.meta().namespace));
+        Some(booting).filter(|booting| booting.heard.is_none() && !is_anothers)
     }
 
-    async fn look_up(&self, name: &str, waker: &Waker) -> Option<Booting> {
+    async fn look_up(&self, name: &str, waker: &Waker) -> Vec<Booting> {
         let (kinds, mut found) = (self.kinds.read().clone(), Vec::new());
         for kind in kinds {
             found.extend(kind.find(Key::new("", name), waker.clone()).await);
         }
         let Deadlines { boot_timeout, install_timeout, .. } = self.settings.deadlines;
-        let end = |boot: &Boot| boot.since + if boot.job == Job::Installer { install_timeout } else { boot_timeout };
-        found.retain(|it| it.heard.is_some() || jiff::Timestamp::now() < end(&it.boot));
-        // Two hosts that name one MAC address cannot be told apart.
-        found.pop().filter(|_| found.is_empty())
+        let patience = |boot: &Boot| if boot.job == Job::Installer { install_timeout } else { boot_timeout };
+        found.retain(|it| it.heard.is_some() || jiff::Timestamp::now() < after(it.boot.since, patience(&it.boot)));
+        found
     }
 }
 
@@ -218,7 +219,8 @@ fn route(settings: &Settings) -> Route {
     Route { authorities: image_ca.unwrap_or_default(), proxy: image_proxy.map(Into::into), no_proxy, tools: None }
 }
 
-fn derive(key: &str, id: &str, purpose: Purpose) -> String {
+/// With the namespace, since a user can write any ID into a host of their own.
+fn derive(key: &str, boot: &Key, purpose: Purpose) -> String {
     let (word, digits) = match purpose {
         Purpose::Medium => ("medium", 24),
         Purpose::Installer => ("installer", 24),
@@ -226,5 +228,5 @@ fn derive(key: &str, id: &str, purpose: Purpose) -> String {
         Purpose::Script => ("script", 24),
         Purpose::File => ("file", 32),
     };
-    format!("{id}{}", &corten_pki::digest(&[key, word, id])[..digits])
+    format!("{}{}", boot.name(), &corten_pki::digest(&[key, word, boot.namespace(), boot.name()])[..digits])
 }

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 
 use crate::{
     CONSENT, Phase, Record, Request, Stop, Wanted,
-    record::{Heard, short_digest},
+    record::{Heard, after, short_digest},
     settings::Deadlines,
     wanted::Asked,
 };
@@ -158,7 +158,7 @@ impl Decision<'_> {
 
     /// Whether `span` has passed since `start`. If not, the host is looked at again when it has.
     fn is_over(&mut self, start: Timestamp, span: Duration) -> bool {
-        let end = start.saturating_add(span).unwrap_or(Timestamp::MAX);
+        let end = after(start, span);
         if self.facts.now < end {
             self.until = Some(self.until.map_or(end, |sooner| sooner.min(end)));
         }

@@ -21,6 +21,8 @@ use crate::{
 
 pub const HOST_PAUSED: &str = "baremetalhost.metal3.io/paused";
 pub const HOST_DETACHED: &str = "baremetalhost.metal3.io/detached";
+/// With any key after it, it holds a server off.
+pub const HOST_HELD: &str = "reboot.metal3.io/";
 /// Carries the status through a move.
 pub const HOST_STATUS: &str = "baremetalhost.metal3.io/status";
 /// An inventory that the user gives.

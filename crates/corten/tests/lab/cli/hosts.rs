@@ -24,6 +24,7 @@ async fn power_asks_first_and_waits_for_the_server() {
     .await;
     corten(&s, "hosts power off r1", "y\n").await.succeeded();
     assert!(!is_on());
+    assert_says(&corten(&s, "status", "").await.succeeded(), &["SwitchedOff", "`corten hosts power on r1`"]);
     corten(&s, "hosts power r1 on", "").await.succeeded();
     let boots = server.bmc.boots().len();
     corten(&s, "hosts power reboot r1 --hard --yes", "").await.succeeded();

@@ -44,6 +44,7 @@ async fn a_file_as_people_save_it_gives_the_same_hosts() {
         CLEAN.replace("name,bmc,username,password,mac", " Name ,BMC,User Name,PASSWORD,M.A.C."),
         format!("Rack 7, delivered today\n\n{CLEAN}"),
         CLEAN.replace("\nr2", "\n\n,,,,,,\nr2") + "\n \n",
+        CLEAN.replace("\nr2", "\nName,BMC,Username,Password,MAC,Zone,Labels\nr2"),
         CLEAN.replace("52:54:00:ab:cd:01", "52-54-00-AB-CD-01"),
         CLEAN.replace("52:54:00:ab:cd:01", "5254.00ab.cd01"),
         CLEAN.replace("redfish-virtualmedia://", "").replace(['[', ']'], ""),
@@ -80,6 +81,9 @@ async fn anything_ambiguous_is_named_with_its_row_and_column() {
         ("rack=7", "rack", "row 2, column G (labels)"),
         ("rack=7", "\"rack=7", "row 2"),
         ("é\"", "é", "row 3: a quote is opened and never closed"),
+        ("007", "\"hush\"7", "row 2, column D: the quotes do not enclose"),
+        ("007,52", "007,hush52", "row 2, column E (mac)"),
+        ("\nr2", "\nbmc,name\nr2", "row 3: this is a second header"),
         ("zone", "MAC", "columns E and F are both mac"),
         ("bmc", "ip", "there is no column bmc"),
     ] {
@@ -117,6 +121,7 @@ async fn it_enrols_servers_and_is_safe_to_run_again() {
     let spec = crate::hosts::until_runs(&s, &server, "node").await["spec"].take();
     crate::hosts::untouched(&s, &server, async {
         assert_says(&corten(&s, &import, &sheet).await.err, &["0 new, and 0 objects changed"]);
+        assert_says(&corten(&s, &import, &sheet.replace("r1", "renamed")).await.failed(), &["/r1 already has this BMC"]);
         let moved = sheet.replace(",a\n", ",b\n");
         assert_says(&corten(&s, &import, &moved).await.failed(), &[r#"from "a" to "b""#, "pass --yes"]);
         corten(&s, &format!("{import} --yes"), &moved).await.succeeded();

@@ -260,23 +260,23 @@ async fn only_a_server_that_is_known_to_be_off_is_powered_on_and_it_gets_its_use
 async fn release_erases_as_asked_and_the_machine_stays_until_that_is_done() {
     let s = cluster(4).await;
     let cases = [
-        ("quick", "erase=true&quick_erase=true&comment"),
-        ("secure", "erase=true&secure_erase=true&comment"),
-        ("full", "erase=true&comment"),
+        ("quick", "erase=true&quick_erase=true&secure_erase=false"),
+        ("secure", "erase=true&quick_erase=false&secure_erase=true"),
+        ("full", "erase=true&quick_erase=false&secure_erase=false"),
     ];
     for (erase, form) in cases {
         let id = running(&s, erase, json!({ "eraseOnRelease": erase })).await;
         s.maas.edit(|state| state.stalled = true);
         s.api.delete(MACHINE, erase).await;
         assert_says(&s.api.until_reason(MACHINE, erase, "MachineReleasing").await, &["Disk erasing"]);
-        assert!(s.maas.faults.calls(&format!("{id} op=release")).last().unwrap().body.starts_with(form), "{erase}");
+        assert!(s.maas.faults.calls(&format!("{id} op=release")).last().unwrap().body.ends_with(form), "{erase}");
         s.maas.edit(|state| state.stalled = false);
         s.api.until_gone(MACHINE, erase).await;
     }
     running(&s, "default", json!({})).await;
     remove(&s, "default").await;
     let releases = s.maas.faults.calls("op=release");
-    assert_eq!((releases.len(), releases[3].body.starts_with("comment")), (4, true));
+    assert_eq!((releases.len(), releases[3].body.contains("erase")), (4, false));
     s.finish().await;
 }
 

@@ -174,3 +174,31 @@ async fn a_machine_is_released_even_when_its_machine_and_cluster_are_gone() {
     assert_eq!(held(&s), [""; 0]);
     s.finish().await;
 }
+
+#[tokio::test]
+async fn a_bare_not_found_is_believed_only_of_maas_3_2() {
+    let s = cluster(1).await;
+    let id = running(&s, "m", json!({})).await;
+    let proxy = s.maas.faults.always(&format!("machines/{id}/"), Fault::Fail(404, "Not Found"));
+    s.api.delete(MACHINE, "m").await;
+    s.api.until_reason(MACHINE, "m", "MaasEndpointWrong").await;
+    drop(proxy);
+    s.maas.edit(|state| (state.version, state.servers) = ("3.2.10".into(), Vec::new()));
+    s.api.until_gone(MACHINE, "m").await;
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_server_from_another_pool_is_given_back() {
+    let s = cluster(0).await;
+    let id = s.maas.add_server(|server| server.pool = "ours".into());
+    let marking = s.maas.faults.once("op=set_workload_annotations", Fault::HoldRequest);
+    add(&s, "m", json!({ "resourcePool": "ours" })).await;
+    marking.sprung().await;
+    s.maas.edit(|state| state.server(&id).pool = "theirs".into());
+    marking.release();
+    crate::assert_says(&s.api.until_reason(MACHINE, "m", "MachineDeployFailed").await, &["from the pool theirs"]);
+    until_none_held(&s).await;
+    assert!(s.maas.faults.calls("op=deploy").is_empty());
+    s.finish().await;
+}

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use corten_agent_protocol::{Checksum, Hardware, Image, RootDeviceHints};
 use corten_api::{
     Resource,
-    beskar7::{Beskar7Machine, HostCleaning, HostProvisioning, PhysicalHost, PhysicalHostSpec, StaticIp},
+    beskar7::{Beskar7Machine, HELD, HostCleaning, HostProvisioning, PhysicalHost, PhysicalHostSpec, StaticIp},
     bmc::{self, Method},
     non_empty,
 };
@@ -25,7 +25,7 @@ use crate::configuration::{Configuration, SECRET_KEY};
 
 pub const ANNOTATIONS: Annotations = Annotations {
     reboot: "corten/reboot",
-    hold: "corten/hold-off-",
+    hold: HELD,
     inspect: "corten/inspect",
     detached: "corten/detached",
 };
@@ -161,6 +161,10 @@ impl HostKind for Physical {
 
     const SECRET_FINALIZER: &'static str = "corten/physical-host";
     const ANNOTATIONS: Annotations = ANNOTATIONS;
+
+    fn has_nic(host: &PhysicalHost, mac: &str) -> bool {
+        host.spec.boot_mac_address.as_deref().and_then(bmc::mac).as_deref() == Some(mac) || host.metadata.annotation(HARDWARE).is_some_and(|it| it.contains(mac))
+    }
 
     fn access(host: &PhysicalHost) -> Result<Access, Wait> {
         let (connection, asked) = (&host.spec.redfish_connection, asked(host));

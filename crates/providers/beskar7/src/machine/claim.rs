@@ -21,7 +21,7 @@ use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, is_paused_or_det
 
 pub fn offered_to(host: &PhysicalHost) -> Vec<Key> {
     let meta = &host.metadata;
-    let is_left_alone = meta.is_deleting() || is_paused_or_detached(host);
+    let is_left_alone = meta.is_deleting() || is_paused_or_detached(host) || meta.annotation_under(ANNOTATIONS.hold).is_some();
     let is_free = host.spec.consumer_ref.is_none() && host.status.conditions.is_true(AVAILABLE) && !is_left_alone;
     Vec::from_iter(is_free.then(|| meta.sibling("")))
 }
@@ -65,7 +65,7 @@ impl Machines {
         let why = |host: &PhysicalHost| match host.status.state.as_str() {
             _ if host.spec.consumer_ref.is_some() => "in use",
             "Error" => "in error",
-            "Available" => "paused, detached or being deleted",
+            "Available" => "paused, detached, switched off or being deleted",
             _ => "not yet available",
         };
         let explain = |lack, _: &_| {

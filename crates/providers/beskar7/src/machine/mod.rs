@@ -6,7 +6,7 @@ pub mod fit;
 use std::sync::Arc;
 
 use corten_api::{
-    Meta, Owner, Resource,
+    Key, Meta, Owner, Resource,
     admission::Findings,
     beskar7::{ASSOCIATED, Beskar7Machine, Beskar7MachineSpec, Beskar7MachineStatus, HOST, PhysicalHost, ZONE},
     bmc::QUARANTINED,
@@ -52,6 +52,14 @@ fn record(host: &PhysicalHost) -> Record {
     Record::of(&host.metadata).and_then(Result::ok).unwrap_or_default()
 }
 
+fn secret_of(machine: &Meta) -> Key {
+    machine.sibling(&format!("{}-install", machine.name))
+}
+
+fn is_configuration(secret: &Secret) -> bool {
+    secret.bytes(SECRET_KEY).is_some_and(|bytes| serde_json::from_slice::<Configuration>(bytes).is_ok())
+}
+
 fn provider_id(host: &Meta) -> String {
     format!("b7://{}", host.key())
 }
@@ -91,12 +99,15 @@ impl Backend for Machines {
         checked: &mut Checked,
         context: &Context,
     ) -> Result<Server, Wait> {
+        let is_new = pass.object.status.conditions.get(ASSOCIATED).is_none();
         let host = self.host(pass, checked, context).await;
         pass.condition(ASSOCIATED, host.as_ref().map(drop));
         let (mut host, has_run) = (host?, non_empty(&pass.object.spec.provider_id).is_some());
         if host.spec.boot_iso_source.is_none() && !has_run {
             host = self.install(pass, context, &host).await?;
         }
+        let (meta, owner) = (&pass.object.metadata, Owner::controlling(Beskar7Machine::KIND, &pass.object.metadata));
+        self.secrets.keep_owned(&secret_of(meta), owner, is_new && meta.is_copy(), is_configuration, &pass.waker).await?;
         let record = record(&host);
         let runs_installer = record.install.as_ref().is_some_and(|it| it.form == Form::Installer && it.is_ready);
         match record.phase {
@@ -248,7 +259,7 @@ impl Machines {
         let configuration = self.configure(pass, context, Some(host)).await?;
         let (meta, owner) = (&pass.object.metadata, Owner::controlling(Beskar7Machine::KIND, &pass.object.metadata));
         let secret =
-            Secret { metadata: meta.child(&format!("{}-install", meta.name), vec![owner], None), ..Secret::default() };
+            Secret { metadata: meta.child(secret_of(meta).name(), vec![owner], None), ..Secret::default() };
         let secret = secret.with(SECRET_KEY, serde_json::to_vec(&configuration).map_err(Error::from)?);
         let (key, kube) = (secret.metadata.key(), &self.kube);
         if let Err(error) = self.secrets.put(kube, &secret, None).await {
@@ -258,7 +269,7 @@ impl Machines {
                 return Err(error.into());
             };
             let is_ours =
-                |it: &Secret| it.metadata.owner(&Beskar7Machine::KIND).is_some_and(|owner| owner.uid == meta.uid);
+                |it: &Secret| it.metadata.owner(&Beskar7Machine::KIND).map_or(is_configuration(it), |owner| owner.uid == meta.uid);
             if earlier.as_ref().is_some_and(|earlier| !is_ours(earlier)) {
                 return Err(Wait::fault(
                     "SecretInTheWay",
@@ -295,7 +306,7 @@ fn describe(machine: &Beskar7Machine, host: &PhysicalHost, record: Record, conte
         node: Wanted {
             identities: [Identity::Hostname(name.clone())].into_iter().chain(uuids).collect(),
             // Every machine on this host has the same providerID. A Node's time is in whole seconds.
-            not_before: record.install.filter(|_| is_new).map(|install| install.since - SignedDuration::from_secs(1)),
+            not_before: record.install.filter(|_| is_new).and_then(|install| install.since.checked_sub(SignedDuration::from_secs(1)).ok()),
             ..Identity::Hostname(name.clone()).into()
         },
         // Only a written disk, with user data that may never make a Node, is taken at its word.

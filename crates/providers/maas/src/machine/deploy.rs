@@ -107,6 +107,10 @@ impl Job<'_> {
     /// Returns what the machine waits for next.
     async fn deploy(&mut self, server: &Machine, context: &Context) -> Result<Wait, Wait> {
         let object = self.pass.object.clone();
+        // With no free server, MAAS composes a virtual machine on any of its hosts, whatever the pool.
+        if non_empty(&object.spec.resource_pool).is_some_and(|pool| pool.trim() != server.pool.name) {
+            return Ok(self.replace(server, &format!("MAAS took it from the pool {}", server.pool.name), false).await);
+        }
         let in_memory = object.spec.in_memory();
         let image = match self.region.image(&object.spec.image, in_memory).await {
             Ok(image) => image,

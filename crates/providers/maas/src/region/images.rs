@@ -7,7 +7,7 @@ use std::{
 };
 
 use corten_controller::Wait;
-use corten_maas_client::{BootResource, Client};
+use corten_maas_client::{BootResource, Client, Version};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{Region, health::failed};
@@ -31,7 +31,7 @@ pub struct Images(Mutex<Option<Catalogue>>);
 pub struct Catalogue {
     read_at: Instant,
     resources: Vec<BootResource>,
-    version: Option<String>,
+    version: Option<Version>,
     checked: HashMap<String, Result<Arc<Image>, Wait>>,
 }
 
@@ -62,7 +62,7 @@ impl Catalogue {
             let version = match &self.version {
                 Some(version) => version,
                 None => {
-                    self.version.insert(client.version().await.map_err(failed(client, "read its version"))?.version)
+                    self.version.insert(client.version().await.map_err(failed(client, "read its version"))?)
                 }
             };
             runs_from_memory(&image, version)?;
@@ -89,6 +89,11 @@ impl Catalogue {
                 "ImageNotReady",
                 format!("MAAS is still importing the image {name}; if it has stopped, upload it again"),
             ));
+        }
+        // MAAS refuses the whole request if it cannot commission one of them.
+        let is_usable = |name: &String| resources.iter().any(|it| it.name.starts_with("ubuntu/") && architecture(it) == name);
+        if architectures.iter().any(is_usable) {
+            architectures.retain(is_usable);
         }
         // MAAS 3.2 heeds only the last architecture, so the common one goes last.
         architectures.sort_by(|first, second| second.cmp(first));
@@ -132,13 +137,11 @@ fn resolve(wanted: &str, resources: &[BootResource]) -> Result<String, Wait> {
     }
 }
 
-fn runs_from_memory(image: &Image, version: &str) -> Result<(), Wait> {
-    let mut numbers = version.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse::<u32>().ok());
-    let release = numbers.next().flatten().zip(numbers.next().flatten());
+fn runs_from_memory(image: &Image, version: &Version) -> Result<(), Wait> {
     let obstacle = if image.is_disk_image {
         format!("{} is a whole-disk image; upload it as a root tarball", image.name)
-    } else if release.is_some_and(|release| release < IN_MEMORY_SINCE) {
-        format!("this is MAAS {version}; upgrade it to 3.5 or later")
+    } else if version.release().is_some_and(|release| release < IN_MEMORY_SINCE) {
+        format!("this is MAAS {}; upgrade it to 3.5 or later", version.version)
     } else {
         return Ok(());
     };

@@ -83,6 +83,9 @@ impl Machines {
         if let Some(data) = self.data.of(&pass.object.metadata, &pass.waker) {
             self.data.report(&data, Ok(())).await?;
         }
+        if let Some(data) = self.data.of(&pass.object.metadata, &pass.waker) {
+            self.data.keep(&pass.object.metadata, &data, &pass.waker).await?;
+        }
         progress(&host, non_empty(&spec.provider_id).is_some()).map(|()| host)
     }
 
@@ -95,6 +98,8 @@ impl Machines {
         host: &Host,
     ) -> Result<Option<Arc<Metal3Data>>, Wait> {
         let Some(template) = self.data_template(pass)? else { return Ok(None) };
+        pass.await_restore(&*template)?;
+        self.hosts.await_unaccounted(&pass.object.metadata, &pass.waker)?;
         pass.hold().await?;
         let data = self.data.ensure(&pass.object, &template, index, &pass.waker).await?;
         pass.status.rendered_data = Some(ObjectRef::to(&data.metadata.key()));

@@ -36,7 +36,7 @@ impl Tenants {
         let desk = &mut self.issuer.desk(&pass.waker);
         desk.inherits = record.ca.is_none() && record.running.is_some();
         let meta = |role: &str| tenant.child(&tenant.part(role), role);
-        let (authority, fingerprint, front_proxy) = authorities(desk, tenant, record).await?;
+        let (authority, fingerprint, front_proxy) = authorities(desk, tenant, record, store).await?;
 
         let serving = Subject::server("kube-apiserver", tenant.certificate_hosts(address));
         for (role, stem, issuer, subject) in [
@@ -140,6 +140,7 @@ async fn authorities(
     desk: &mut Desk<'_>,
     tenant: Tenant<'_>,
     record: &Record,
+    store: &Store,
 ) -> Result<(Identity, String, Identity), Wait> {
     let meta = |role: &str| tenant.child(&tenant.part(role), role);
     let lost = |role: &str, what: &str| {
@@ -153,7 +154,8 @@ async fn authorities(
     };
     let has_run = record.ca.is_some() || record.running.is_some();
     let make = async |before: Option<&Secret>, meta: &mut corten_api::Meta| {
-        if has_run && before.is_none() {
+        // The record may be from a backup that was made before the pods first started.
+        if before.is_none() && (has_run || store.etcd.has_keys(&record.prefix()).await.map_err(|error| store.failed(error))?) {
             return Err(lost("ca", "is missing"));
         }
         meta.annotations = record.ca.iter().map(|old| (REPLACES, old.as_str())).collect();
@@ -179,7 +181,10 @@ async fn authorities(
         Ok([("sa.pub".into(), public), ("sa.key".into(), private)].into())
     };
     desk.lasting(meta("sa-certificate"), make).await?;
-    let make = async |_: Option<&_>, _: &mut _| {
+    let make = async |before: Option<&Secret>, _: &mut _| {
+        if has_run && before.is_none() {
+            return Err(lost("front-proxy-ca-certificate", "is missing"));
+        }
         Identity::new_authority("front-proxy-ca", Timestamp::now())
             .map(|new| pair("front-proxy-ca", new))
             .map_err(failed)

@@ -13,6 +13,7 @@ use axum::{
     routing::get,
 };
 use corten_agent_protocol::{Drive, Files, shown};
+use corten_api::Key;
 use corten_controller::{Wait, Waker};
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -48,7 +49,7 @@ pub struct Setup {
 
 /// By boot.
 #[derive(Default)]
-pub struct Views(Mutex<HashMap<String, (Arc<View>, Instant)>>);
+pub struct Views(Mutex<HashMap<Key, (Arc<View>, Instant)>>);
 
 /// What goes into the BMC's drives.
 pub struct Media {
@@ -103,7 +104,7 @@ impl BootServer {
     }
 
     async fn view(&self, booting: &Booting) -> Result<Arc<View>, Wait> {
-        let id = &booting.boot.id;
+        let id = &booting.key();
         if let Some((view, used)) = self.views.0.lock().get_mut(id) {
             *used = Instant::now();
             return Ok(view.clone());
@@ -117,12 +118,13 @@ impl BootServer {
         Ok(view)
     }
 
-    pub async fn installer_media(&self, id: &str) -> Result<Media, Wait> {
+    pub async fn installer_media(&self, boot: &Key) -> Result<Media, Wait> {
         let expired =
             || Wait::fault("InstallTimedOut", "The installer's medium has expired; delete the Machine to try again");
-        let view = self.view(&self.look_up(id, &Waker::nobody()).await.ok_or_else(expired)?).await?;
+        let booting = self.look_up(boot.name(), &Waker::nobody()).await.into_iter().find(|it| it.key() == *boot);
+        let view = self.view(&booting.ok_or_else(expired)?).await?;
         let base = if self.settings.installer_media_over_http { self.plain_url() } else { self.secure_url() };
-        let start = format!("{base}/i/{}", self.secret(id, Purpose::Installer).await);
+        let start = format!("{base}/i/{}", self.secret(boot, Purpose::Installer).await);
         let urls = [format!("{start}.iso")].into_iter().chain(view.volume.as_ref().map(|_| format!("{start}-2.iso")));
         Ok(Media { urls: urls.collect(), needed: 1 + usize::from(matches!(view.volume, Some((_, true)))) })
     }

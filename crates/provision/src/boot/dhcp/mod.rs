@@ -91,7 +91,7 @@ async fn answer(server: &BootServer, request: &Message, port: u16, own: Ipv4Addr
         None | Some(DhcpOption::ClientSystemArchitecture(Architecture::X86_Bios))
     );
     let (own_class, file) = match booting.method {
-        Method::UefiHttp => ("HTTPClient", server.medium_url(&booting.boot.id).await),
+        Method::UefiHttp => ("HTTPClient", server.medium_url(&booting.key()).await),
         _ if is_ipxe => ("PXEClient", format!("{}/ipxe", server.plain_url())),
         _ => ("PXEClient", if is_bios { tftp::FOR_BIOS } else { tftp::FOR_UEFI }.into()),
     };
