@@ -12,9 +12,11 @@ use axum::{
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::{
-    sync::watch::Sender,
+    sync::{mpsc::UnboundedSender, watch::Sender},
     time::{sleep, timeout},
 };
+
+use tokio_util::sync::CancellationToken;
 
 use crate::PATIENCE;
 
@@ -59,7 +61,12 @@ pub struct Faults {
     calls: Sender<Vec<Call>>,
     /// Each call holds a receiver until it has been carried out.
     under_way: Sender<()>,
+    picker: Arc<Mutex<Option<Picker>>>,
+    /// Ends the watches that have begun so far.
+    watches: Arc<Mutex<CancellationToken>>,
 }
+
+type Picker = Box<dyn FnMut(&Call) -> Option<Arc<Rule>> + Send>;
 
 struct Rule {
     pattern: String,
@@ -68,6 +75,13 @@ struct Rule {
     sprung: Sender<bool>,
     /// Whether held calls go on, once that is decided.
     verdict: Sender<Option<bool>>,
+}
+
+impl Rule {
+    fn new(pattern: &str, fault: Fault, times: usize) -> Arc<Self> {
+        let (sprung, verdict) = Default::default();
+        Arc::new(Self { pattern: pattern.into(), fault, left: times.into(), sprung, verdict })
+    }
 }
 
 /// A fault that is set until this is dropped.
@@ -107,16 +121,29 @@ impl Faults {
     }
 
     fn set(&self, pattern: &str, fault: Fault, times: usize) -> Trap {
-        let rule = Rule {
-            pattern: pattern.into(),
-            fault,
-            left: times.into(),
-            sprung: Sender::default(),
-            verdict: Sender::default(),
-        };
-        let rule = Arc::new(rule);
-        self.rules.lock().push(rule.clone());
-        Trap(rule)
+        Trap(self.rules.lock().push_mut(Rule::new(pattern, fault, times)).clone())
+    }
+
+    /// Each call that `picks` holds for meets the fault, and its trap is sent on.
+    pub fn pick(
+        &self,
+        fault: Fault,
+        traps: UnboundedSender<Trap>,
+        mut picks: impl FnMut(&Call) -> bool + Send + 'static,
+    ) {
+        *self.picker.lock() = Some(Box::new(move |call| {
+            let rule = picks(call).then(|| Rule::new(&call.target, fault, 0))?;
+            traps.send(Trap(rule.clone())).ok().map(|()| rule)
+        }));
+    }
+
+    pub fn cut_watches(&self) {
+        std::mem::take(&mut *self.watches.lock()).cancel();
+    }
+
+    /// Empties the record of calls.
+    pub fn forget(&self) {
+        self.calls.send_modify(Vec::clear);
     }
 
     /// The calls so far that match; an empty pattern matches all.
@@ -151,15 +178,18 @@ impl Faults {
             let Ok(body) = to_bytes(body, usize::MAX).await else { return cut_off() };
             let call = Call {
                 method: parts.method.to_string(),
-                target: parts.uri.to_string(),
+                target: parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
                 body: String::from_utf8_lossy(&body).into(),
             };
+            let cut = call.target.contains("watch=1").then(|| faults.watches.lock().clone().cancelled_owned());
             let rule = faults.admit(call);
             // Like a real server, carry on when the client has gone.
             let under_way = faults.under_way.subscribe();
-            tokio::spawn(apply(rule, serve(parts, body)).inspect(|_| drop(under_way)))
-                .await
-                .unwrap_or_else(|_| cut_off())
+            let response = tokio::spawn(apply(rule, serve(parts, body)).inspect(|_| drop(under_way))).await;
+            response.unwrap_or_else(|_| cut_off()).map(|body| match cut {
+                Some(cut) => Body::from_stream(body.into_data_stream().take_until(cut)),
+                None => body,
+            })
         })
     }
 
@@ -168,6 +198,7 @@ impl Faults {
         rules.retain(|rule| *rule.left.lock() > 0);
         let rule = rules.iter().find(|rule| call.matches(&rule.pattern)).cloned();
         rule.iter().for_each(|rule| *rule.left.lock() -= 1);
+        let rule = rule.or_else(|| self.picker.lock().as_mut()?(&call));
         self.calls.send_modify(|calls| calls.push(call));
         rule
     }

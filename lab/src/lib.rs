@@ -5,6 +5,7 @@
 
 pub mod clusterctl;
 pub mod faults;
+pub mod fuzz;
 pub mod hosting;
 pub mod kubernetes;
 pub mod maas;
@@ -26,13 +27,16 @@ use std::{sync::LazyLock, time::Duration};
 
 pub use kubernetes::{Api, Lab, Tier};
 pub use play::{BOOTSTRAP_DATA, adopt};
-pub use process::{Process, free_port, scratch};
+pub use process::{Process, free_port, memory, poll, scratch};
 pub use scenario::{Scenario, condition, list, name, reason, secret_text};
 
 /// How long anything may take before the lab gives up on it.
-pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
-    Duration::from_secs(std::env::var("CORTEN_PATIENCE_SECONDS").ok().and_then(|text| text.parse().ok()).unwrap_or(240))
-});
+pub static PATIENCE: LazyLock<Duration> =
+    LazyLock::new(|| Duration::from_secs(setting("CORTEN_PATIENCE_SECONDS").unwrap_or(240)));
+
+fn setting(variable: &str) -> Option<u64> {
+    Some(std::env::var(variable).ok()?.parse().unwrap_or_else(|_| panic!("{variable} is not a number")))
+}
 
 /// Runs what outlives a test, since each test has a runtime of its own.
 static BACKGROUND: LazyLock<tokio::runtime::Runtime> =

@@ -73,7 +73,7 @@ impl Launch {
 
 /// Killed with SIGKILL when dropped.
 pub struct Manager {
-    process: Process,
+    pub process: Process,
     metrics: String,
 }
 

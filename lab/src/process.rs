@@ -111,6 +111,19 @@ impl Process {
         let _ = Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.id())]).status();
     }
 
+    pub fn has_exited(&self) -> bool {
+        self.child.lock().try_wait().is_ok_and(|status| status.is_some())
+    }
+
+    /// Kills it, and starts it again as it was, after `meanwhile`.
+    pub(crate) fn restart(&self, command: &mut Command, meanwhile: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut child = self.child.lock();
+        child.kill().and_then(|()| child.wait())?;
+        meanwhile()?;
+        *child = command.spawn()?;
+        Ok(())
+    }
+
     pub async fn exit(&self) -> ExitStatus {
         let exited = poll(async || self.child.lock().try_wait().ok().flatten()).await;
         exited.unwrap_or_else(|| panic!("the process did not exit:\n{}", self.log()))
@@ -119,7 +132,7 @@ impl Process {
     /// Waits until the process answers `request` with success.
     pub async fn ready(&self, request: reqwest::RequestBuilder) -> Result<()> {
         let verdict = poll(async || {
-            if self.child.lock().try_wait().is_ok_and(|status| status.is_some()) {
+            if self.has_exited() {
                 return Some(false);
             }
             let answer = request.try_clone()?.timeout(Duration::from_secs(5)).send().await.ok()?;
@@ -144,6 +157,13 @@ impl Drop for Process {
         let _ = child.kill();
         let _ = child.wait();
     }
+}
+
+/// In MiB. `figure` is `VmRSS` for now, or `VmHWM` for the peak.
+pub fn memory(process: u32, figure: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(figure))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
 /// For the few things that cannot be watched: another process's port, exit or metrics.

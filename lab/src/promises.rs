@@ -37,6 +37,11 @@ const CONSUMERS_FIELDS: [&str; 8] =
 
 impl Scenario {
     pub async fn finish(mut self) {
+        self.keeps_promises().await;
+        self.checked = true;
+    }
+
+    pub async fn keeps_promises(&self) {
         self.settles().await;
         let mut objects = self.api.clone().cluster_apis_addresses().list("IPAddress").await;
         for kind in KINDS {
@@ -46,7 +51,7 @@ impl Scenario {
         self.hosts_and_addresses_have_one_owner(&objects);
         objects.iter().for_each(waits_are_explained);
         self.nothing_secret_shows(&objects).await;
-        self.checked = true;
+        assert!(!self.log().contains("panicked"));
     }
 
     /// A settled system writes nothing. Silence can only be measured by waiting.
@@ -114,7 +119,9 @@ impl Scenario {
         for machine in of_kind(objects, "Beskar7Machine").filter(is_ready) {
             let runs_it = |host: &&Value| {
                 host["spec"]["consumerRef"]["name"] == name(machine)
-                    && condition(host, "HostProvisioned")["status"] == "True"
+                    && host["metadata"]["annotations"]["corten/host"]
+                        .as_str()
+                        .is_some_and(|it| it.contains(r#""provisioned""#))
             };
             assert!(claimed.iter().any(runs_it), "{} is ready without a provisioned host", name(machine));
         }

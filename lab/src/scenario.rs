@@ -33,7 +33,7 @@ pub struct Scenario {
     pub launch: Launch,
     pub(crate) manager: Option<Manager>,
     pub(crate) checked: bool,
-    _proxy: Proxy,
+    proxy: Proxy,
 }
 
 impl Scenario {
@@ -56,7 +56,7 @@ impl Scenario {
         let launch = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin"));
         let rack = Rack::start(&lab, &api).await.expect("a rack");
         let operator = Operator::start(&lab, api.clone(), rack.systems.clone());
-        Self { lab, api, maas, operator, rack, kubernetes, launch, manager: None, checked: false, _proxy: proxy }
+        Self { lab, api, maas, operator, rack, kubernetes, launch, manager: None, checked: false, proxy }
     }
 
     /// Starts the manager, first killing any that runs.
@@ -74,6 +74,14 @@ impl Scenario {
     pub async fn start_booting(&mut self, flags: &[&str]) {
         self.launch = self.rack.serve_boots(self.launch.clone()).expect("a boot image").args(flags);
         self.start().await;
+    }
+
+    /// Goes on in another management cluster, with the same servers. Their Nodes stay in this one.
+    pub async fn move_to(&mut self, lab: Arc<Lab>) {
+        self.api = lab.admin.api(&self.api.namespace);
+        self.api.apply(json!({ "kind": "Namespace", "metadata": { "name": self.api.namespace } })).await;
+        self.proxy = Proxy::start(&lab.service_account, &self.kubernetes).await.expect("a proxy");
+        (self.launch, self.lab) = (self.launch.clone().against(&self.proxy.access).expect("a kubeconfig"), lab);
     }
 
     pub fn kill(&mut self) {

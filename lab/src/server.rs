@@ -129,8 +129,9 @@ async fn register(api: &Api, name: &str, member: &Member) -> Result<()> {
     let mut node =
         json!({ "kind": "Node", "metadata": { "name": name, "labels": { "kubernetes.io/hostname": name } } });
     let mut arguments = crate::list(&member.registration["kubeletExtraArgs"]).iter();
-    let labels =
-        arguments.find(|argument| argument["name"] == "node-labels").and_then(|argument| argument["value"].as_str());
+    let listed = arguments.find(|argument| argument["name"] == "node-labels").map(|argument| &argument["value"]);
+    // Before kubeadm's v1beta4 they are a map.
+    let labels = listed.unwrap_or(&member.registration["kubeletExtraArgs"]["node-labels"]).as_str();
     for (label, value) in labels.unwrap_or_default().split(',').filter_map(|pair| pair.split_once('=')) {
         node["metadata"]["labels"][label] = json!(value);
     }

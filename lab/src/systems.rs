@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Api, Lab, Tier, list, scenario::decoded, server};
@@ -23,11 +26,17 @@ pub fn parts(user_data: &str) -> Vec<String> {
     bodies.filter_map(|part| Some(decoded(&part.split_once("\n\n")?.1.trim().into()))).collect()
 }
 
+struct System {
+    addresses: Vec<String>,
+    power: CancellationToken,
+    since: Instant,
+}
+
 pub struct Systems {
     lab: Arc<Lab>,
     api: Api,
     in_flight: Semaphore,
-    running: Mutex<HashMap<String, (Vec<String>, CancellationToken)>>,
+    running: Mutex<HashMap<String, System>>,
     misdeeds: Mutex<Vec<String>>,
 }
 
@@ -56,7 +65,7 @@ impl Systems {
             user_data: parts(&user_data).pop().unwrap_or(user_data),
             power: CancellationToken::new(),
         };
-        self.running.lock().insert(host.into(), (addresses, boot.power.clone()));
+        self.running.lock().insert(host.into(), System { addresses, power: boot.power.clone(), since: Instant::now() });
         match (self.lab.tier, registers) {
             (Tier::Cluster, _) => drop(tokio::spawn(server::run(self.lab.clone(), boot))),
             (_, Some(delay)) => drop(tokio::spawn(self.clone().play_kubelet(host.into(), boot, delay))),
@@ -81,12 +90,17 @@ impl Systems {
             .await;
     }
 
+    /// When the system that runs on a host was started.
+    pub fn since(&self, host: &str) -> Option<Instant> {
+        Some(self.running.lock().get(host)?.since)
+    }
+
     pub(crate) fn stop(&self, host: &str) {
-        self.running.lock().remove(host).iter().for_each(|(_, power)| power.cancel());
+        self.running.lock().remove(host).iter().for_each(|system| system.power.cancel());
     }
 
     pub(crate) fn stop_all(&self) {
-        self.running.lock().values().for_each(|(_, power)| power.cancel());
+        self.running.lock().values().for_each(|system| system.power.cancel());
     }
 
     pub(crate) fn note_misdeed(&self, what: String) {
@@ -96,7 +110,7 @@ impl Systems {
     /// What a careful provider would never have done.
     pub fn misdeeds(&self) -> Vec<String> {
         let running = self.running.lock();
-        let mut addresses: Vec<_> = running.values().flat_map(|(addresses, _)| addresses).collect();
+        let mut addresses: Vec<_> = running.values().flat_map(|system| &system.addresses).collect();
         addresses.sort();
         let shared = addresses.array_windows().filter(|[first, second]| first == second);
         shared.map(|[address, _]| format!("two servers have {address}")).chain(self.misdeeds.lock().clone()).collect()
@@ -104,7 +118,7 @@ impl Systems {
 
     pub(crate) async fn guard_addresses(self: Arc<Self>) {
         let mut known = HashMap::new();
-        let visit = |name: &str, address: Option<Value>| {
+        let mut visit = |name: &str, address: Option<Value>| {
             let freed = match address {
                 Some(address)
                     if address["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/delete-for-move"]
@@ -117,10 +131,12 @@ impl Systems {
                 }
                 None => known.remove(name),
             }?;
-            let user = self.running.lock().iter().find(|(_, (addresses, _))| addresses.contains(&freed))?.0.clone();
+            let user = self.running.lock().iter().find(|(_, system)| system.addresses.contains(&freed))?.0.clone();
             self.note_misdeed(format!("{freed} was freed while host {user} was using it"));
             None::<()>
         };
-        let _ = self.api.follow("IPAddress", visit).await;
+        while self.api.follow("IPAddress", &mut visit).await.is_err() {
+            sleep(Duration::from_millis(100)).await;
+        }
     }
 }

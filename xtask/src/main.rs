@@ -24,7 +24,11 @@ enum Task {
     /// Run the benchmarks on a release build
     #[command(disable_help_flag = true)]
     Bench(Rest),
-    /// Run the tests that need root: `hosted` and `release` run real pods, and `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU [default: all]
+    /// Run the long tests [default: all]
+    ///
+    /// `crashes` kills the manager at each step in a run of its own, `soak` runs 10,000 life cycles under faults, and
+    /// `oldest` runs on the oldest Kubernetes and Cluster API. The rest need root: `hosted` and `release` run real pods,
+    /// and `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU.
     E2e(Rest),
     /// Build the agent's boot image, as boot.iso in the target folder. Needs Debian
     BootImage(boot::BootImage),
@@ -60,7 +64,9 @@ fn perform(task: Task) -> Result<()> {
         Task::Demo(rest) => run(lab("dev", "demo")?.args(rest.args)),
         Task::Bench(rest) => run(lab("release", "bench")?.args(rest.args).env("CORTEN_AGENT", boot::agent()?)),
         Task::E2e(rest) if rest.args.is_empty() => {
-            ["hosted", "release", "boot", "beskar7"].into_iter().try_for_each(|part| e2e(&[part.into()]))
+            ["crashes", "soak", "oldest", "hosted", "release", "boot", "beskar7"]
+                .into_iter()
+                .try_for_each(|part| e2e(&[part.into()]))
         }
         Task::E2e(rest) => e2e(&rest.args),
         Task::BootImage(options) => {
@@ -118,6 +124,16 @@ fn test(rest: &Rest) -> Result<()> {
 
 fn e2e(arguments: &[String]) -> Result<()> {
     let tools = tools::install()?;
+    let long = |module: &str, threads: &str, variable: &str, value: &Path| {
+        let filter = [&format!("guarantees::{module}::"), "--nocapture", "--test-threads", threads];
+        run(cargo("test").args(PRODUCT_AND_LAB).arg("--").args(filter).env("CORTEN_TOOLS", &tools).env(variable, value))
+    };
+    match arguments[0].as_str() {
+        "crashes" => return long("crashes", "3", "CORTEN_EACH_STEP", "1".as_ref()),
+        "soak" => return long("soak", "2", "CORTEN_LONG_SOAK", "1".as_ref()),
+        "oldest" => return long("older", "4", "CORTEN_TOOLS", &tools::install_oldest()?),
+        _ => {}
+    }
     if arguments[0] == "hosted" {
         tools::install_previous()?;
     } else if arguments[0] == "release" {

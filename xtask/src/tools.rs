@@ -42,6 +42,15 @@ const GO: &[(&str, &str)] = &[
     ("clusterctl", "sigs.k8s.io/cluster-api/cmd/clusterctl"),
 ];
 
+/// The oldest that conda-forge has of what corten supports.
+const OLDEST: &str = "kubernetes-server==1.29.4";
+/// Pinned in `tools/oldest/go.mod`.
+const OLDEST_GO: &[(&str, &str)] = &[
+    ("capi-core", "sigs.k8s.io/cluster-api"),
+    ("capi-bootstrap", "sigs.k8s.io/cluster-api/bootstrap/kubeadm"),
+    ("capi-control-plane", "sigs.k8s.io/cluster-api/controlplane/kubeadm"),
+];
+
 /// Installs whatever is missing, and returns the folder whose `bin` holds the programs.
 pub fn install() -> Result<PathBuf> {
     let cache = cache_folder()?;
@@ -58,13 +67,29 @@ pub fn install() -> Result<PathBuf> {
             .args(PYPI))
     })?;
     let programs: Vec<_> = GO.iter().map(|(name, _)| *name).collect();
-    step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || build_go(&prefix, &cache))?;
+    step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || {
+        build_go(&prefix, "tools", GO, &prefix)
+    })?;
     Ok(prefix)
 }
 
 pub fn install_previous() -> Result<()> {
     let (prefix, downloads) = (install()?.join("previous"), cache_folder()?.join("downloads"));
     step(&prefix, "conda-forge", PREVIOUS, "", || conda::install(&[PREVIOUS], &prefix, &downloads))
+}
+
+/// A second set of tools, with the oldest Kubernetes and Cluster API.
+pub fn install_oldest() -> Result<PathBuf> {
+    let (tools, downloads) = (install()?, cache_folder()?.join("downloads"));
+    let prefix = tools.join("oldest");
+    step(&prefix, "conda-forge", OLDEST, "", || conda::install(&[OLDEST], &prefix, &downloads))?;
+    step(&prefix, "Go modules", "Cluster API", include_str!("../tools/oldest/go.mod"), || {
+        for same in ["bin/etcd", "bin/clusterctl"].into_iter().filter(|same| !prefix.join(same).exists()) {
+            std::os::unix::fs::symlink(tools.join(same), prefix.join(same))?;
+        }
+        build_go(&tools, "tools/oldest", OLDEST_GO, &prefix)
+    })?;
+    Ok(prefix)
 }
 
 /// Unpacks a package that no other registry has, without installing it on this machine.
@@ -104,10 +129,11 @@ pub fn step(
     Ok(fs::write(stamp, wanted)?)
 }
 
-fn build_go(prefix: &Path, cache: &Path) -> Result<()> {
+fn build_go(tools: &Path, module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
+    let cache = cache_folder()?;
     let go = || {
-        let mut go = Command::new(prefix.join("bin/go"));
-        go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tools"))
+        let mut go = Command::new(tools.join("bin/go"));
+        go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(module))
             .env_remove("GOROOT")
             .env("CGO_ENABLED", "0")
             .env("GOTOOLCHAIN", "local")
@@ -116,8 +142,8 @@ fn build_go(prefix: &Path, cache: &Path) -> Result<()> {
             .env("GOCACHE", cache.join("go/build"));
         go
     };
-    for (index, (name, package)) in GO.iter().enumerate() {
-        eprintln!("Building {name} ({} of {})", index + 1, GO.len());
+    for (index, (name, package)) in programs.iter().enumerate() {
+        eprintln!("Building {name} ({} of {})", index + 1, programs.len());
         run(go().args(["build", "-ldflags=-s -w", "-o"]).arg(prefix.join("bin").join(name)).arg(package))?;
     }
 

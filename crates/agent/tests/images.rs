@@ -180,3 +180,17 @@ async fn every_digest_is_checked_and_a_failure_leaves_no_start() {
     let _gone = images.faults.once("image", Fault::Fail(404, ""));
     assert!(write(&images, &raw, &disks::sha256(&raw), 4 * MIB).await.1.unwrap().contains("404"));
 }
+
+#[tokio::test]
+#[ignore = "needs qemu-img"]
+async fn qemu_img_makes_qcow2_that_is_fuzzed_and_never_crashes_the_agent_or_boots() {
+    let (folder, images) = (scratch("images").unwrap(), Images::start().await.unwrap());
+    let script = "printf text >raw; truncate -s 1M raw; qemu-img convert -O qcow2 -c -o cluster_size=512 raw out";
+    shell(&folder, script).await;
+    let sound = fs::read(folder.join("out")).unwrap();
+    for image in corten_lab::fuzz::damaged(sound.clone(), 60).filter(|image| *image != sound) {
+        let (disk, complaint) = write(&images, &image, &disks::sha256(&sound), 4 * MIB).await;
+        assert!(complaint.as_ref().is_some_and(|text| !text.contains("panicked")), "{complaint:?}");
+        assert!(disk.len() == 4 * MIB && !disk.starts_with(b"text"));
+    }
+}

@@ -28,7 +28,9 @@ pub(crate) fn url(scheme: &str, rest: &str) -> Result<Url, &'static str> {
 
 /// The same for every way of writing an address that leaves it to the BMC which server is meant.
 pub fn place(url: &Url) -> &str {
-    ["/", "/Systems", "/v1", "/redfish"].iter().fold(url.as_str(), |text, ending| text.strip_suffix(ending).unwrap_or(text))
+    ["/", "/Systems", "/v1", "/redfish"]
+        .iter()
+        .fold(url.as_str(), |text, ending| text.strip_suffix(ending).unwrap_or(text))
 }
 
 /// In lower case. `None` if it is not a MAC address.

@@ -39,7 +39,8 @@ impl Condition {
 /// What is known about the object, by aspect. `Ready` sums it up.
 #[shape]
 #[serde(transparent)]
-#[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+// As a map, each condition would double in `managedFields`, which the API server works through on every write.
+#[schemars(extend("x-kubernetes-list-type" = "atomic"))]
 pub struct Conditions(#[required] Vec<Condition>);
 
 impl Conditions {

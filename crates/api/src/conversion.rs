@@ -61,7 +61,11 @@ impl Older {
             }
         }
         if !spellings.needed.is_empty() {
-            object["metadata"]["annotations"][SPELLINGS] = json!(Value::Object(spellings.needed).to_string());
+            put(
+                object,
+                &format!("metadata.annotations.{SPELLINGS}"),
+                json!(Value::Object(spellings.needed).to_string()),
+            );
         } else if object["metadata"]["annotations"].as_object().is_some_and(Map::is_empty) {
             object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("annotations"));
         }

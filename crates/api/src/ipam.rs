@@ -134,6 +134,7 @@ pub struct Range {
 pub struct IPPoolStatus {
     pub usage: Option<Usage>,
     /// The address of each claim. Left out once there are more than 512: list the IPAddress objects instead.
+    #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub indexes: BTreeMap<String, String>,
     /// Written by other providers only.
     pub last_updated: Option<Timestamp>,
@@ -157,8 +158,12 @@ impl Rules for IPPoolSpec {
                 findings.warn("spec.prefix", "is not set, so addresses get a netmask of zero");
             }
             Ok(layout) => {
-                for (index, range) in layout.ranges.iter().enumerate().filter(|(_, range)| range.has_distant_gateway()) {
-                    findings.warn(format!("spec.pools[{index}]"), format!("its gateway is outside its /{}, so servers cannot reach that", range.prefix));
+                for (index, range) in layout.ranges.iter().enumerate().filter(|(_, range)| range.has_distant_gateway())
+                {
+                    findings.warn(
+                        format!("spec.pools[{index}]"),
+                        format!("its gateway is outside its /{}, so servers cannot reach that", range.prefix),
+                    );
                 }
             }
             Err(problem) => findings.errors.push(problem),

@@ -95,9 +95,13 @@ impl<H: Resource> Offer<H> {
         explain: impl FnOnce(Lack<H>, &Waker) -> Wait,
     ) -> Result<(Arc<H>, Contested<'_>), Wait> {
         let meta = &pass.object.metadata;
-        if let Some(named) = self.annotated(meta).filter(|key| meta.is_copy() && self.cache.get(key, &pass.waker).is_none()) {
+        if let Some(named) =
+            self.annotated(meta).filter(|key| meta.is_copy() && self.cache.get(key, &pass.waker).is_none())
+        {
             let (name, annotation) = (named.name(), self.annotation);
-            let message = format!("This machine was restored, and its host {name} was not, or not yet. Restore it, or remove the annotation {annotation} to take another");
+            let message = format!(
+                "This machine was restored, and its host {name} was not, or not yet. Restore it, or remove the annotation {annotation} to take another"
+            );
             return Err(Wait::fault("HostLost", message));
         }
         let (meta, mut contested, mut skipped) = (&pass.object.metadata, self.contested.lock(), false);

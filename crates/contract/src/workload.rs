@@ -58,7 +58,7 @@ impl Workloads {
         })?);
         match workload.nodes.health(waker) {
             Ok(true) => Ok(workload),
-            Ok(false) => Err(Wait::queued("APIServerNotReady", "Connecting to the workload cluster")),
+            Ok(false) => Err(Wait::connecting("APIServerNotReady", "Connecting to the workload cluster")),
             Err(why) => Err(Wait::outage(
                 "APIServerNotReady",
                 format!(

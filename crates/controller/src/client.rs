@@ -4,8 +4,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use corten_api::{Key, Kind, Meta, Owner, Resource, loose::Manifest};
 use futures::{AsyncBufRead, AsyncReadExt, TryStreamExt};
-use http_body_util::BodyExt;
 use http::{Method, Request, header};
+use http_body_util::BodyExt;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -85,12 +85,16 @@ impl Patch {
     /// `None` if it has them.
     pub fn adoption(seen: &Meta, owners: &[Owner], finalizer: Option<&str>) -> Option<Self> {
         let is_same = |old: &Owner, new: &Owner| old.kind == new.kind && old.name == new.name;
-        let has = |new: &Owner| seen.owner_references.iter().any(|old| old.uid == new.uid && old.api_version == new.api_version);
+        let has = |new: &Owner| {
+            seen.owner_references.iter().any(|old| old.uid == new.uid && old.api_version == new.api_version)
+        };
         let finalizer = finalizer.filter(|name| !seen.has_finalizer(name));
         if seen.is_deleting() || (finalizer.is_none() && owners.iter().all(has)) {
             return None;
         }
-        let others = Vec::from_iter(seen.owner_references.iter().filter(|old| !owners.iter().any(|new| is_same(old, new))).cloned());
+        let others = Vec::from_iter(
+            seen.owner_references.iter().filter(|old| !owners.iter().any(|new| is_same(old, new))).cloned(),
+        );
         // There can be only one controller.
         let is_free = !others.iter().any(|other| other.controller);
         let ours = owners.iter().map(|owner| Owner { controller: owner.controller && is_free, ..owner.clone() });
@@ -116,7 +120,12 @@ pub struct Kube {
 
 impl Kube {
     pub fn new(config: kube::Config, leadership: Leadership) -> Result<Self, Error> {
-        Ok(Self { client: config.try_into()?, in_flight: Arc::new(Semaphore::new(IN_FLIGHT)), leadership, longest_answer: 1 << 30 })
+        Ok(Self {
+            client: config.try_into()?,
+            in_flight: Arc::new(Semaphore::new(IN_FLIGHT)),
+            leadership,
+            longest_answer: 1 << 30,
+        })
     }
 
     /// For another cluster than the management cluster.
@@ -240,7 +249,8 @@ impl Kube {
         }
         let mut text = Vec::new();
         (&mut body).take(LONGEST_REFUSAL).read_to_end(&mut text).await.map_err(Error::unreachable)?;
-        let said = serde_json::from_slice::<Value>(&text).ok().and_then(|status| Some(status["message"].as_str()?.into()));
+        let said =
+            serde_json::from_slice::<Value>(&text).ok().and_then(|status| Some(status["message"].as_str()?.into()));
         Err(Error::Refused { code: head.status.as_u16(), message: said.unwrap_or_else(|| head.status.to_string()) })
     }
 

@@ -97,12 +97,18 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
     /// of what looks free may not be.
     pub fn await_restore<K: Resource>(&mut self, source: &K) -> Result<(), Wait> {
         let meta = source.meta();
-        let end = meta.creation_timestamp.filter(|_| meta.is_copy()).and_then(|at| at.checked_add(self.restore_grace).ok());
-        let Some((end, left)) = end.and_then(|end| Some((end, end.duration_since(Timestamp::now()).try_into().ok()?))) else {
+        let end =
+            meta.creation_timestamp.filter(|_| meta.is_copy()).and_then(|at| at.checked_add(self.restore_grace).ok());
+        let Some((end, left)) = end.and_then(|end| Some((end, end.duration_since(Timestamp::now()).try_into().ok()?)))
+        else {
             return Ok(());
         };
         self.wake_in(left);
-        let message = format!("{} {} has just been restored or moved, and hands out nothing new before {end:.0}", K::KIND.name, meta.name);
+        let message = format!(
+            "{} {} has just been restored or moved, and hands out nothing new before {end:.0}",
+            K::KIND.name,
+            meta.name
+        );
         Err(Wait::on("WaitingForRestore", message))
     }
 
@@ -123,6 +129,7 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
             Class::Progress | Class::Fault => true,
             Class::Outage => !holds,
             Class::Queued => !holds && !self.in_trouble,
+            Class::Connecting => self.status.conditions().get(kind).is_none(),
             Class::Stale => false,
         };
         if told {

@@ -186,13 +186,13 @@ impl<R: Reconciler> Runner<R> {
             cache: self.cache.clone(),
             events: self.events.clone(),
             finalizers: R::FINALIZERS,
-marks_original: R::MARKS_ORIGINAL,
+            marks_original: R::MARKS_ORIGINAL,
             group,
             worker: Some(worker),
             earlier_ticket: track.ticket.take(),
             ticket: None,
             retry_interval: self.retry_interval,
-restore_grace: self.restore_grace,
+            restore_grace: self.restore_grace,
             had_turn: false,
             in_trouble: track.announced.is_some(),
             timer: None,
@@ -328,7 +328,7 @@ fn report<S: Spec<Status: Conditioned>, M>(pass: &mut Pass<S>, track: &mut Track
     if let Some(wait) = trouble.filter(|wait| track.announced != Some(wait.reason)) {
         pass.warning(wait.reason, &wait.message);
     }
-    if !outcome.is_err_and(|wait| wait.class == Class::Queued) {
+    if !outcome.is_err_and(|wait| matches!(wait.class, Class::Queued | Class::Connecting)) {
         track.announced = trouble.map(|wait| wait.reason);
     }
     let told = pass.condition(READY, outcome);

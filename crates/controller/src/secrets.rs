@@ -1,7 +1,7 @@
 //! Secrets, read by name. One watch of metadata says when to read one again, so nothing is kept of the many Secrets
 //! that are none of our business.
 
-use std::{collections::{HashMap, HashSet}, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use corten_api::{Key, Meta, Owner, Resource, capi, core::Secret};
 use parking_lot::Mutex;
@@ -25,8 +25,8 @@ pub struct Secrets {
 struct State {
     kept: HashMap<Key, Arc<OnceCell<Option<Arc<Secret>>>>>,
     interests: Interests<Key>,
-    /// Those that someone cares about, and that the watch has shown with no owner.
-    orphans: HashSet<Key>,
+    /// What the watch has shown of those that someone cares about, until that has been looked at.
+    owners: HashMap<Key, Vec<Owner>>,
 }
 
 impl Secrets {
@@ -72,18 +72,29 @@ impl Secrets {
     }
 
     /// Gives a Secret of ours its owner back. It is read only if the caller is in doubt, or it has been seen to change.
-    pub async fn keep_owned(&self, key: &Key, owner: Owner, is_in_doubt: bool, is_ours: impl Fn(&Secret) -> bool, waker: &Waker) -> Result<(), Error> {
+    pub async fn keep_owned(
+        &self,
+        key: &Key,
+        owner: Owner,
+        is_in_doubt: bool,
+        is_ours: impl Fn(&Secret) -> bool,
+        waker: &Waker,
+    ) -> Result<(), Error> {
         let is_orphan = {
             let state = &mut *self.state.lock();
             state.interests.add(key.clone(), waker);
-            state.orphans.contains(key)
+            let is_right = |seen: &Owner| seen.uid == owner.uid && seen.api_version == owner.api_version;
+            if state.owners.get(key).is_some_and(|seen| seen.iter().any(is_right)) {
+                state.owners.remove(key);
+            }
+            state.owners.contains_key(key)
         };
         if is_orphan || is_in_doubt {
             let secret = self.kube.get(Secret::KIND, key).await?.filter(is_ours);
             if let Some(secret) = secret {
                 self.adopt(&secret.metadata, &[owner]).await?;
             }
-            self.state.lock().orphans.remove(key);
+            self.state.lock().owners.remove(key);
         }
         Ok(())
     }
@@ -120,14 +131,14 @@ impl Secrets {
         state.interests.wake(key);
     }
 
-    fn note(&self, key: &Key, is_orphan: bool) {
+    /// `owners` is `None` for a Secret that has gone.
+    fn note(&self, key: &Key, owners: Option<Vec<Owner>>) {
         {
             let state = &mut *self.state.lock();
-            if !is_orphan {
-                state.orphans.remove(key);
-            } else if state.interests.is_wanted(key) {
-                state.orphans.insert(key.clone());
-            }
+            match owners.filter(|_| state.owners.contains_key(key) || state.interests.is_wanted(key)) {
+                Some(owners) => state.owners.insert(key.clone(), owners),
+                None => state.owners.remove(key),
+            };
         }
         self.forget(key);
     }
@@ -137,8 +148,10 @@ impl Secrets {
         let watch = Watch { kube: &self.kube, kind: Secret::KIND, selection: &selection, detail: Detail::Changes };
         watch
             .follow(|event| match event {
-                Event::Put(raw) => watch::metadata(raw).iter().for_each(|meta| self.note(&meta.key(), meta.owner_references.is_empty())),
-                Event::Deleted(raw) => watch::metadata(raw).iter().for_each(|meta| self.note(&meta.key(), false)),
+                Event::Put(raw) => watch::metadata(raw)
+                    .into_iter()
+                    .for_each(|meta| self.note(&meta.key(), Some(meta.owner_references))),
+                Event::Deleted(raw) => watch::metadata(raw).iter().for_each(|meta| self.note(&meta.key(), None)),
                 // Anything may have changed while there was no watch.
                 Event::ListEnded(_) => {
                     let mut state = self.state.lock();

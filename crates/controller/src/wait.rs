@@ -19,6 +19,7 @@ pub(crate) enum Class {
     Fault,
     Outage,
     Queued,
+    Connecting,
     /// The pass worked from an old copy of an object. Nothing is reported.
     Stale,
 }
@@ -43,6 +44,11 @@ impl Wait {
     /// A short wait for the manager's own turn to look. It does not hide that an object was ready, or in trouble.
     pub fn queued(reason: &'static str, message: impl Display) -> Self {
         Self { class: Class::Queued, ..Self::on(reason, message) }
+    }
+
+    /// The manager has yet to get its first answer, as after a restart. It changes no condition that is there.
+    pub fn connecting(reason: &'static str, message: impl Display) -> Self {
+        Self { class: Class::Connecting, ..Self::on(reason, message) }
     }
 
     /// For a condition that is about reaching something, which an outage does make false.

@@ -65,6 +65,15 @@ pub enum Detail {
     Changes,
 }
 
+impl Detail {
+    fn accept(self, suffix: &str) -> String {
+        match self {
+            Self::Objects => JSON.into(),
+            Self::Changes => format!("{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1"),
+        }
+    }
+}
+
 pub struct Watch<'a> {
     pub kube: &'a Kube,
     pub kind: Kind,
@@ -97,7 +106,6 @@ impl Watch<'_> {
                 pause = SHORTEST_PAUSE;
             }
             if let Err(error) = outcome {
-                // Too old a position, or one from before the API server's storage was restored.
                 if matches!(error, Error::Refused { code: 404 | 410 | 504, .. }) {
                     position = None;
                 }
@@ -114,11 +122,24 @@ impl Watch<'_> {
         position: &mut Option<String>,
         sink: &mut impl FnMut(Event),
     ) -> Result<(), Error> {
+        if let Some(revision) = position.as_ref().and_then(|it| it.parse().ok())
+            && self.is_rewound(kind, revision).await?
+        {
+            *position = None;
+        }
         let position = match position {
             Some(position) => position,
             None => position.insert(self.list(kind, sink).await?),
         };
         self.watch(kind, position, sink).await
+    }
+
+    /// After its storage is restored, an API server accepts a watch from the future, and drops every event before it.
+    async fn is_rewound(&self, kind: Kind, revision: u64) -> Result<bool, Error> {
+        let path = format!("{}&limit=1", self.selection.path(kind));
+        let text = self.kube.read(&path, &Detail::Changes.accept("List")).await?;
+        let now = serde_json::from_str::<Position>(&text)?.metadata.resource_version;
+        Ok(now.parse().is_ok_and(|now: u64| now < revision))
     }
 
     async fn list(&self, kind: Kind, sink: &mut impl FnMut(Event)) -> Result<String, Error> {
@@ -133,7 +154,7 @@ impl Watch<'_> {
         sink(Event::ListStarted);
         loop {
             let path = format!("{}&limit={limit}&continue={}", self.selection.path(kind), escape(&next));
-            let text = self.kube.read(&path, &self.accept("List")).await?;
+            let text = self.kube.read(&path, &self.detail.accept("List")).await?;
             let page: Page = serde_json::from_str(&text)?;
             sink(Event::Serving(kind));
             page.items.into_iter().flatten().for_each(|item| sink(Event::Put(item)));
@@ -153,7 +174,7 @@ impl Watch<'_> {
         }
         let options = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
         let path = format!("{}&{options}&resourceVersion={position}", self.selection.path(kind));
-        let mut stream = pin!(self.kube.stream(&path, &self.accept("")).await?);
+        let mut stream = pin!(self.kube.stream(&path, &self.detail.accept("")).await?);
         sink(Event::Serving(kind));
         loop {
             let (mut text, mut limited) = (String::new(), (&mut stream).take(LONGEST_EVENT));
@@ -169,13 +190,6 @@ impl Watch<'_> {
                 _ => {}
             }
             *position = serde_json::from_str::<Position>(line.object.get())?.metadata.resource_version;
-        }
-    }
-
-    fn accept(&self, suffix: &str) -> String {
-        match self.detail {
-            Detail::Objects => JSON.into(),
-            Detail::Changes => format!("{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1"),
         }
     }
 }

@@ -1,6 +1,11 @@
 //! Takes off compression and archives, one after another. The content says which, whatever the file is called.
 
-use std::io::{self, BufRead, Read};
+use std::{
+    io::{self, BufRead, Read},
+    thread::available_parallelism,
+};
+
+use liblzma::{bufread::XzDecoder, stream::MtStreamBuilder};
 
 use crate::{Chunks, chunks::Outlet};
 
@@ -9,15 +14,15 @@ const DEEPEST: usize = 4;
 const NOTES: [&str; 9] = [".ovf", ".mf", ".cert", ".nvram", ".txt", ".md", ".json", ".sha256", ".asc"];
 /// No disk image is smaller.
 const SMALLEST: u64 = 32 << 10;
+/// Past this it takes fewer threads, since a server may have only 512 MiB.
+const XZ_MEMORY: u64 = 128 << 20;
 
 type Unpack = fn(&mut Chunks, &Outlet) -> io::Result<()>;
 
 fn unpacker(start: &[u8]) -> Option<Unpack> {
     Some(match start {
         [0x1f, 0x8b, ..] => |from, to| to.send_all(flate2::bufread::MultiGzDecoder::new(from)),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            |from, to| to.send_all(liblzma::bufread::XzDecoder::new_multi_decoder(from))
-        }
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => unxz,
         [b'B', b'Z', b'h', b'1'..=b'9', ..] => |from, to| to.send_all(bzip2::bufread::MultiBzDecoder::new(from)),
         // The second is a frame to skip, which pzstd puts first.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => |from, to| {
@@ -42,6 +47,19 @@ pub fn unpacked(mut stream: Chunks) -> io::Result<Chunks> {
         stream = Chunks::produced(move |outlet| unpack(&mut stream, outlet).and_then(|()| stream.drain()));
     }
     Err(io::Error::other("the image is packed too many times over"))
+}
+
+/// On all cores, if it was packed on several. That decoder takes one stream at a time.
+fn unxz(from: &mut Chunks, to: &Outlet) -> io::Result<()> {
+    let mut options = MtStreamBuilder::new();
+    options.threads(available_parallelism()?.get() as u32).memlimit_threading(XZ_MEMORY).memlimit_stop(u64::MAX);
+    while let Some(next) = from.fill_buf()?.first() {
+        match next {
+            0 => from.consume(1),
+            _ => to.send_all(XzDecoder::new_stream(&mut *from, options.decoder()?))?,
+        }
+    }
+    Ok(())
 }
 
 fn may_be_image(name: &str, size: u64) -> bool {

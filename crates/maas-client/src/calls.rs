@@ -152,7 +152,8 @@ impl Client {
         let mut form = vec![("comment", comment.into())];
         // Before 3.5, the site's settings stand in for a flag that is left out.
         if let Some(erase) = erase {
-            let flags = [("erase", true), ("quick_erase", erase == Erase::Quick), ("secure_erase", erase == Erase::Secure)];
+            let flags =
+                [("erase", true), ("quick_erase", erase == Erase::Quick), ("secure_erase", erase == Erase::Secure)];
             form.extend(flags.map(|(name, value)| (name, value.to_string())));
         }
         self.operate(id, "release", form).await

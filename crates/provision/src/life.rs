@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use corten_api::{Object, Spec, bmc::{QUARANTINED, UNACCOUNTED}, condition::Conditioned};
+use corten_api::{
+    Object, Spec,
+    bmc::{QUARANTINED, UNACCOUNTED},
+    condition::Conditioned,
+};
 use corten_controller::{Index, Pass, Wait, Wiring};
 use corten_redfish::{Error, Power, System};
 use jiff::Timestamp;

@@ -78,7 +78,9 @@ impl Link {
             return Err(KubeError::NotLeader.into());
         }
         let outcome = match send.await {
-            Err(error) => Err(fleet.boot.redact(self.access.explain(&error), self.access.credentials.namespace(), step)),
+            Err(error) => {
+                Err(fleet.boot.redact(self.access.explain(&error), self.access.credentials.namespace(), step))
+            }
             Ok(()) if now - first >= fleet.settings.deadlines.shutdown_timeout + patience * 2 => Err(Wait::fault(
                 "PowerUnchanged",
                 "The BMC accepts the request, but the server's power does not change; check the server, or restart its BMC",
@@ -123,16 +125,34 @@ impl Link {
                 Source::Disk
             }
             (Start::Agent(_), _, Method::Network) => Source::Network,
-            (_, Some(media), Method::UefiHttp) => Source::Http(&media.urls[0]),
-            (_, Some(Media { urls, needed }), _) => {
-                let urls: Result<Vec<_>, _> = urls.iter().map(|url| url.parse()).collect();
-                self.bmc
-                    .insert(system, &urls.map_err(|_| Error::Unfit("the image's URL is not valid".into()))?, *needed)
-                    .await?;
+            (_, Some(media), Method::UefiHttp) => Source::Http(Some(&media.urls[0])),
+            (_, Some(media), _) => {
+                match (self.insert(system, media).await, start) {
+                    (Err(error), Start::Agent(id)) if error.refuses_scheme() => {
+                        self.insert(system, &only(fleet.boot.secure_medium_url(&self.boot(id)).await)).await
+                    }
+                    (inserted, _) => inserted,
+                }?;
                 Source::VirtualCd
             }
         };
-        self.bmc.boot_once(system, source, self.access.mode).await
+        match self.bmc.boot_once(system, source, self.access.mode).await {
+            // Many BMCs can boot over HTTP, but take no URL.
+            Err(error) if error.is_objection() && matches!((source, start), (Source::Http(_), Start::Agent(_))) => {
+                if !fleet.settings.proxy_dhcp {
+                    return Err(error.advising("if it takes no HttpBootUri, use virtual media or --proxy-dhcp"));
+                }
+                self.bmc.boot_once(system, Source::Http(None), self.access.mode).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn insert(&self, system: &System, media: &Media) -> Result<(), Error> {
+        let urls: Result<Vec<_>, _> = media.urls.iter().map(|url| url.parse()).collect();
+        self.bmc
+            .insert(system, &urls.map_err(|_| Error::Unfit("the image's URL is not valid".into()))?, media.needed)
+            .await
     }
 
     pub async fn inventory(&self, system: &System) -> Result<Hardware, Wait> {

@@ -9,14 +9,15 @@ use crate::{
 
 const TARGET: &str = "BootSourceOverrideTarget";
 const ENABLED: &str = "BootSourceOverrideEnabled";
+const URL: &str = "HttpBootUri";
 const MODE: &str = "BootSourceOverrideMode";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source<'a> {
     VirtualCd,
     Network,
-    /// UEFI's own HTTP client, and the URL for it.
-    Http(&'a str),
+    /// UEFI's own HTTP client, and the URL for it, unless DHCP gives that.
+    Http(Option<&'a str>),
     Disk,
 }
 
@@ -24,6 +25,12 @@ pub enum Source<'a> {
 pub enum Mode {
     Uefi,
     Legacy,
+}
+
+impl Mode {
+    fn name(self) -> &'static str {
+        if self == Self::Uefi { "UEFI" } else { "Legacy" }
+    }
 }
 
 impl Bmc {
@@ -47,7 +54,14 @@ impl Bmc {
                 }
             }
         }
-        outcome
+        match places.iter().find_map(|place| other_mode(&place["Boot"], mode)) {
+            Some(other) => outcome.map_err(|error| {
+                error.advising(&format!(
+                    "the server is set to {other} boot, so change that in its setup, or the host's boot mode"
+                ))
+            }),
+            None => outcome,
+        }
     }
 
     pub async fn has_boot_override(&self, system: &System) -> Result<bool, Error> {
@@ -63,7 +77,7 @@ impl Bmc {
         self.patch(path, &json!({ "Boot": boot })).await?;
         let now = &self.get(path).await?["Boot"];
         let holds = now[TARGET] == boot[TARGET] && matches!(text(&now[ENABLED]), "Once" | "Continuous");
-        holds.then_some(()).ok_or_else(|| {
+        (holds && boot.get(URL).is_none_or(|url| now[URL] == *url)).then_some(()).ok_or_else(|| {
             Error::Unfit(format!(
                 "the BMC agreed to boot from {}, but does not show that override",
                 text(&boot[TARGET])
@@ -90,9 +104,12 @@ impl Bmc {
             text(&manager["Id"]),
             attributes.concat()
         );
-        self.post(import, &json!({ "ShareParameters": { "Target": "ALL" }, "ImportBuffer": buffer }))
-            .await
-            .map(|()| true)
+        match self.post(import, &json!({ "ShareParameters": { "Target": "ALL" }, "ImportBuffer": buffer })).await {
+            Err(error) if error.mentions("LC068") => {
+                Err(error.advising("boot the server once, so that its pending jobs run, or clear its job queue"))
+            }
+            outcome => outcome.map(|()| true),
+        }
     }
 }
 
@@ -109,12 +126,20 @@ fn bodies(system: &System, now: &Value, source: Source, mode: Mode) -> Vec<Value
         Source::Http(_) => "UefiHttp",
         Source::Disk => "Hdd",
     });
-    if let Source::Http(url) = source {
-        bare["HttpBootUri"] = json!(url);
+    if let Source::Http(Some(url)) = source {
+        bare[URL] = json!(url);
     }
     let mut plain = bare.clone();
     plain[ENABLED] = json!("Once");
     let mut full = plain.clone();
-    full[MODE] = json!(if mode == Mode::Uefi { "UEFI" } else { "Legacy" });
-    if now[MODE].is_string() && now[MODE] != full[MODE] { vec![full, plain, bare] } else { vec![plain, full, bare] }
+    full[MODE] = json!(mode.name());
+    if other_mode(now, mode).is_none() {
+        return vec![plain, full, bare];
+    }
+    bare[MODE] = full[MODE].clone();
+    vec![full, bare]
+}
+
+fn other_mode(boot: &Value, wanted: Mode) -> Option<&str> {
+    boot[MODE].as_str().filter(|mode| *mode != wanted.name())
 }

@@ -5,8 +5,13 @@ use serde_json::Value;
 use crate::http::{list, text};
 
 /// What BMCs say when the same request will work in a moment.
-const BUSY: [&str; 4] =
-    ["SYS518", "InvalidOperationForSystemState", "UnableToModifyDuringSystemPOST", "ActionParameterValueConflict"];
+const BUSY: [&str; 5] = [
+    "SYS518",
+    "RAC0679",
+    "InvalidOperationForSystemState",
+    "UnableToModifyDuringSystemPOST",
+    "ActionParameterValueConflict",
+];
 const LONGEST_MESSAGE: usize = 400;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -57,8 +62,18 @@ impl Error {
         matches!(self.status(), Some(409 | 500 | 503)) || BUSY.iter().any(|id| self.mentions(id))
     }
 
+    /// OpenBMC fetches a medium only over HTTPS.
+    pub fn refuses_scheme(&self) -> bool {
+        self.mentions("ResourceAtUriInUnknownFormat")
+    }
+
+    /// With what to do about it.
+    pub fn advising(self, advice: &str) -> Self {
+        Self::Unfit(format!("{self}; {advice}"))
+    }
+
     /// Whether another way of asking may work.
-    pub(crate) fn is_objection(&self) -> bool {
+    pub fn is_objection(&self) -> bool {
         matches!(self, Self::Unfit(_)) || (matches!(self.status(), Some(400 | 404..=422 | 501)) && !self.is_busy())
     }
 }

@@ -134,6 +134,9 @@ impl Bmc {
     async fn log_in(&self) -> Result<Session, Error> {
         let root = self.url(ROOT)?;
         let root = Answer::to(|| self.request(Method::GET, &root)).await?;
+        if root.status > 403 {
+            return Err(Error::refusal("a login".into(), root.status, &root.body));
+        }
         let sessions = self.url(link(&root.body["Links"]["Sessions"]).ok_or(Error::Unauthorized)?)?;
         let body = json!({ "UserName": self.credentials.user, "Password": self.credentials.password.expose_secret() });
         let answer = Answer::to(|| self.request(Method::POST, &sessions).json(&body)).await?;
@@ -144,7 +147,7 @@ impl Bmc {
                 location: answer.header(header::LOCATION).or(link(&answer.body)).and_then(|it| self.url(it).ok()),
                 client: self.client.clone(),
             }),
-            (..=405, _) => Err(Error::Unauthorized),
+            (..=403, _) => Err(Error::Unauthorized),
             (status, _) => Err(Error::refusal("a login".into(), status, &answer.body)),
         }
     }

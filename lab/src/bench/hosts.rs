@@ -5,14 +5,13 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Result;
 use corten_lab::{
     Lab, condition,
-    manager::Launch,
     operator::HOST,
     rack::{Profile, Rack},
 };
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Reading, collect, for_each, show, show_requests, show_usage};
+use super::{Reading, collect, contender::launch, for_each, show, show_requests, show_usage};
 
 const AT_REST: Duration = Duration::from_secs(180);
 
@@ -29,7 +28,7 @@ pub async fn run(lab: &Arc<Lab>, size: usize) -> Result<()> {
     let to_bmcs = || rack.servers().iter().map(|server| server.bmc.faults.calls("").len()).sum::<usize>() as f64;
 
     let start = Reading::take(&api).await?;
-    let manager = rack.serve_boots(Launch::new(lab, &lab.service_account)?.serving_webhooks(lab))?.start().await?;
+    let manager = rack.serve_boots(launch(lab)?)?.start().await?;
     collect(&api, HOST, size, |host| host.is_some_and(|it| it["status"]["provisioning"]["state"] == "provisioned"))
         .await?;
     let (took, reads, writes) = start.since(&api).await?;
@@ -42,7 +41,7 @@ pub async fn run(lab: &Arc<Lab>, size: usize) -> Result<()> {
     let (took, _, writes) = start.since(&api).await?;
     let rate = (to_bmcs() - before) / size as f64 / (took.as_secs_f64() / 60.0);
     show("Settled", format!("{rate:.2} BMC requests each a minute, {writes:.0} writes"));
-    show_usage(&manager)
+    show_usage(&[manager.process])
 }
 
 pub async fn machines(lab: &Arc<Lab>, size: usize) -> Result<()> {
@@ -68,10 +67,10 @@ pub async fn machines(lab: &Arc<Lab>, size: usize) -> Result<()> {
     .await;
 
     let start = Reading::take(&api).await?;
-    let manager = rack.serve_boots(Launch::new(lab, &lab.service_account)?.serving_webhooks(lab))?.start().await?;
+    let manager = rack.serve_boots(launch(lab)?)?.start().await?;
     collect(&api, "Beskar7Machine", size, |it| it.is_some_and(|it| condition(it, "Ready")["status"] == "True")).await?;
     let (took, reads, writes) = start.since(&api).await?;
     show("All ready", format!("{took:.1?}"));
     show_requests("Kubernetes requests", reads, writes, size);
-    show_usage(&manager)
+    show_usage(&[manager.process])
 }

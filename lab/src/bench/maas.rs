@@ -6,11 +6,10 @@ use anyhow::{Context, Result};
 use corten_lab::{
     Lab,
     maas::{self, Maas, costs},
-    manager::Launch,
 };
 use serde_json::json;
 
-use super::{Reading, collect, for_each, show, show_requests, show_usage};
+use super::{Reading, collect, contender::launch, for_each, show, show_requests, show_usage};
 
 /// Long enough for several rounds of the sweep's work and rest.
 const SETTLED: Duration = Duration::from_secs(120);
@@ -34,7 +33,7 @@ pub async fn run(lab: &Lab, size: usize) -> Result<()> {
     .await;
 
     let start = Reading::take(&api).await?;
-    let launch = Launch::new(lab, &lab.service_account)?.serving_webhooks(lab);
+    let launch = launch(lab)?;
     let manager = launch.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin")).start().await?;
     api.play_provisioned("MaasCluster", "c").await;
     let ready =
@@ -64,5 +63,5 @@ pub async fn run(lab: &Lab, size: usize) -> Result<()> {
 
     let took = super::delete_all(&api, "MaasMachine").await?;
     show("All deleted", format!("{:.1?}, {} servers still held", took, maas.read(|state| state.held().len())));
-    show_usage(&manager)
+    show_usage(&[manager.process])
 }

@@ -1,23 +1,23 @@
 //! Benchmarks of the release binary, with its default settings and its webhooks on, against a real API server.
 
 mod commands;
+mod contender;
 mod hosts;
 mod images;
 mod maas;
 mod metal3;
+mod serving;
 mod tenants;
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use corten_lab::{
-    Api, Lab, Tier,
-    manager::{Manager, metric_sum},
-};
+use contender::Contender;
+use corten_lab::{Api, Lab, Process, Tier, manager::metric_sum};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -31,6 +31,10 @@ pub struct Bench {
     /// Run at these sizes instead of each benchmark's own
     #[arg(long, value_delimiter = ',', value_name = "N,M")]
     sizes: Vec<usize>,
+    /// Also run `metal3`, `clusters` and `ipam` on these Go providers: checkouts with `manager` built at their top,
+    /// the IPAM provider last
+    #[arg(long, value_name = "FOLDER")]
+    peer: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -39,6 +43,10 @@ enum Benchmark {
     Maas,
     /// Machines on hosts, each with rendered data, an address and a Node
     Metal3,
+    /// Clusters of one such machine each
+    Clusters,
+    /// Such machines in two namespaces, with a manager for each
+    Shards,
     /// Hosts behind simulated BMCs, each written by a real agent
     Hosts,
     /// Machines that claim such hosts, and have a disk image written
@@ -51,6 +59,14 @@ enum Benchmark {
     Ipam,
     /// Hosted control planes on one etcd
     Tenants,
+    /// Admission and conversion; the size is in calls
+    Webhooks,
+    /// A change of leader
+    Failover,
+    /// The manager's memory beside unrelated Secrets
+    Secrets,
+    /// BMCs that read their boot media at once
+    Media,
 }
 
 impl Bench {
@@ -61,21 +77,46 @@ impl Bench {
                 Benchmark::Maas | Benchmark::Metal3 | Benchmark::Hosts | Benchmark::Beskar7 => &[100, 1000],
                 Benchmark::Images => &[4],
                 Benchmark::Commands => &[25, 10_000],
-                Benchmark::Ipam => &[1000, 10_000],
+                Benchmark::Ipam => &[1000, 5000],
+                Benchmark::Clusters | Benchmark::Shards => &[1000],
+                Benchmark::Webhooks => &[20_000],
+                Benchmark::Failover => &[1],
+                Benchmark::Secrets => &[100_000],
+                Benchmark::Media => &[100],
                 Benchmark::Tenants => &[10, 100],
             };
             for &size in if self.sizes.is_empty() { own_sizes } else { &self.sizes } {
-                let lab = async |tier| Lab::start(tier, corten).await.map(Arc::new);
+                let lab = async || Lab::start(Tier::Api, corten).await.map(Arc::new);
                 match benchmark {
-                    Benchmark::Maas => maas::run(&*lab(Tier::Api).await?, size).await?,
-                    Benchmark::Metal3 => metal3::machines(&lab(Tier::Operator).await?, size).await?,
-                    Benchmark::Hosts => hosts::run(&lab(Tier::Api).await?, size).await?,
-                    Benchmark::Beskar7 => hosts::machines(&lab(Tier::Api).await?, size).await?,
+                    Benchmark::Metal3 | Benchmark::Clusters | Benchmark::Ipam => {
+                        self.side_by_side(*benchmark, corten, size).await?
+                    }
+                    Benchmark::Maas => maas::run(&*lab().await?, size).await?,
+                    Benchmark::Shards => metal3::shards(corten, size).await?,
+                    Benchmark::Hosts => hosts::run(&lab().await?, size).await?,
+                    Benchmark::Beskar7 => hosts::machines(&lab().await?, size).await?,
                     Benchmark::Images => images::run(size)?,
                     Benchmark::Commands => commands::run(corten, size)?,
-                    Benchmark::Ipam => metal3::claims(&*lab(Tier::Api).await?, size).await?,
-                    Benchmark::Tenants => tenants::run(&lab(Tier::Api).await?, size).await?,
+                    Benchmark::Tenants => tenants::run(&lab().await?, size).await?,
+                    Benchmark::Webhooks => serving::webhooks(&*lab().await?, size).await?,
+                    Benchmark::Failover => serving::failover(&*lab().await?).await?,
+                    Benchmark::Secrets => serving::secrets(&*lab().await?, size).await?,
+                    Benchmark::Media => serving::media(&lab().await?, size).await?,
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn side_by_side(&self, benchmark: Benchmark, corten: &Path, size: usize) -> Result<()> {
+        // Only the IPAM provider takes part in claims, and it is named last.
+        let first = if matches!(benchmark, Benchmark::Ipam) { self.peer.len().saturating_sub(1) } else { 0 };
+        let peer = (!self.peer.is_empty()).then_some(Contender::Peer(&self.peer[first..]));
+        for contender in [Contender::Corten].into_iter().chain(peer) {
+            match benchmark {
+                Benchmark::Ipam => metal3::claims(contender, corten, size).await?,
+                Benchmark::Clusters => metal3::clusters(contender, corten, size).await?,
+                _ => metal3::machines(contender, corten, size).await?,
             }
         }
         Ok(())
@@ -175,7 +216,7 @@ impl Reading {
 }
 
 /// CPU seconds and peak resident MiB so far.
-fn usage(manager: &Manager) -> Result<(f64, f64)> {
+fn usage(manager: &Process) -> Result<(f64, f64)> {
     let read = |file| std::fs::read_to_string(format!("/proc/{}/{file}", manager.id()));
     let ticks: f64 = read("stat")?
         .rsplit(") ")
@@ -190,10 +231,7 @@ fn usage(manager: &Manager) -> Result<(f64, f64)> {
 }
 
 fn peak_memory(process: u32) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| Some(line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok()? / 1024.0))
+    corten_lab::memory(process, "VmHWM")
 }
 
 fn show(what: &str, figure: String) {
@@ -211,8 +249,14 @@ fn show_requests(what: &str, reads: f64, writes: f64, count: usize) {
     );
 }
 
-fn show_usage(manager: &Manager) -> Result<()> {
-    let (cpu, memory) = usage(manager)?;
-    show("CPU and peak memory", format!("{cpu:.1} s, {memory:.1} MiB"));
+/// Summed over the programs.
+fn show_usage(programs: &[Process]) -> Result<()> {
+    let (cpu, memory): (Vec<_>, Vec<_>) = programs.iter().map(usage).collect::<Result<_>>()?;
+    show("CPU and peak memory", format!("{:.1} s, {:.1} MiB", cpu.iter().sum::<f64>(), memory.iter().sum::<f64>()));
     Ok(())
+}
+
+fn show_spread(what: &str, mut times: Vec<Duration>) {
+    times.sort();
+    show(what, format!("median {:.1?}, 99th percentile {:.1?}", times[times.len() / 2], times[times.len() * 99 / 100]));
 }

@@ -3,10 +3,17 @@
 use std::process::Command;
 
 use anyhow::Result;
+use axum::{
+    body::Body,
+    http::{Response, StatusCode, header},
+    response::IntoResponse,
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    faults::Faults,
     kubernetes::{Access, Etcd},
     pki::Pair,
     process::{Process, free_port, scratch, write},
@@ -17,6 +24,7 @@ pub struct DataStore {
     pub authority: Pair,
     pub root: Pair,
     pub process: Process,
+    relay: Option<AbortOnDropHandle<std::io::Result<()>>>,
 }
 
 impl DataStore {
@@ -32,7 +40,13 @@ impl DataStore {
             format!("--cert-file={}", write(&folder, "tls.crt", serving.certificate)?),
             format!("--key-file={}", write(&folder, "tls.key", serving.key)?),
         ]);
-        let store = Self { endpoint, authority, root, process: Process::spawn(&mut command, folder.join("etcd.log"))? };
+        let store = Self {
+            endpoint,
+            authority,
+            root,
+            process: Process::spawn(&mut command, folder.join("etcd.log"))?,
+            relay: None,
+        };
         store.process.ready(store.access().http().get(format!("https://{}/health", store.endpoint))).await?;
         Ok(store)
     }
@@ -70,8 +84,25 @@ impl DataStore {
         json!({ "kind": "DataStore", "metadata": { "name": name }, "spec": spec })
     }
 
+    /// Like `object`, but the manager's calls pass through `faults`, and on as root's.
+    pub fn behind(&mut self, faults: &Faults, name: &str) -> Result<Value> {
+        let (client, endpoint) = (self.access().builder().http2_prior_knowledge().build()?, self.endpoint.clone());
+        let router = faults.around(move |mut parts, body| {
+            parts.headers.remove(header::HOST);
+            let request =
+                client.post(format!("https://{endpoint}{}", parts.uri.path())).headers(parts.headers).body(body);
+            async {
+                let answer = request.send().await.map(|answer| Response::from(answer).map(Body::new));
+                answer.unwrap_or_else(|_| StatusCode::BAD_GATEWAY.into_response())
+            }
+        });
+        let ((url, relay), mut object) = (self.authority.sign(&[])?.serve(router)?, self.object(name));
+        (self.relay, object["spec"]["endpoints"]) = (Some(relay), json!([url.trim_start_matches("https://")]));
+        Ok(object)
+    }
+
     fn access(&self) -> Access {
         let authority = self.authority.certificate.clone();
-        Access { url: String::new(), authority, token: String::new(), client: Some(self.root.clone()) }
+        Access { authority, client: Some(self.root.clone()), ..Access::default() }
     }
 }

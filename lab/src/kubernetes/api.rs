@@ -18,13 +18,15 @@ use super::kinds;
 use crate::{PATIENCE, name, pki::Pair, scenario::decoded};
 
 /// How to reach an API server.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Access {
     pub url: String,
     pub authority: String,
     pub token: String,
     /// A client certificate, where there is no token.
     pub client: Option<Pair>,
+    /// Held for writing while the server is restarted.
+    pub outage: Arc<tokio::sync::RwLock<()>>,
 }
 
 impl Access {
@@ -34,7 +36,7 @@ impl Access {
         let [certificate, key] =
             ["client-certificate-data", "client-key-data"].map(|field| decoded(&config["users"][0]["user"][field]));
         let authority = decoded(&config["clusters"][0]["cluster"]["certificate-authority-data"]);
-        Ok(Self { url: url.into(), authority, token: String::new(), client: Some(Pair { certificate, key }) })
+        Ok(Self { url: url.into(), authority, client: Some(Pair { certificate, key }), ..Self::default() })
     }
 
     pub fn kubeconfig(&self) -> String {
@@ -53,11 +55,15 @@ impl Access {
     }
 
     pub fn http(&self) -> reqwest::Client {
+        self.builder().build().expect("a client")
+    }
+
+    pub(crate) fn builder(&self) -> reqwest::ClientBuilder {
         let roots = Certificate::from_pem_bundle(self.authority.as_bytes()).expect("a PEM certificate");
         let identities =
             self.client.iter().map(|pair| Identity::from_pem((pair.certificate.clone() + &pair.key).as_bytes()));
         let builder = identities.fold(crate::http(), |builder, it| builder.identity(it.expect("a PEM identity")));
-        builder.tls_certs_only(roots).build().expect("a client")
+        builder.tls_certs_only(roots)
     }
 
     pub fn api(&self, namespace: &str) -> Api {
@@ -122,6 +128,7 @@ impl Api {
 
     /// The answer, and the warnings that came with it.
     pub async fn send(&self, method: Method, path: &str, format: &str, body: &Value) -> Result<(Value, Vec<String>)> {
+        let _no_outage = self.access.outage.read().await;
         loop {
             let request = self.request(method.clone(), path);
             let request =

@@ -20,6 +20,11 @@ struct Component {
     provider: &'static str,
 }
 
+const NEWER_FLAGS: [&str; 3] = [
+    "--feature-gates=ClusterTopology=true,ReconcilerRateLimiting=false",
+    "--skip-crd-migration-phases=StorageVersionMigration",
+    "--skip-crd-migration-phases=CleanupManagedFields",
+];
 const CORE: Component = Component { program: "capi-core", folder: "core", provider: "cluster-api" };
 const COMPONENTS: [Component; 3] = [
     CORE,
@@ -27,9 +32,15 @@ const COMPONENTS: [Component; 3] = [
     Component { program: "capi-control-plane", folder: "controlplane/kubeadm", provider: "control-plane-kubeadm" },
 ];
 
+/// Cluster API 1.8 has its core at the top, and lacks some flags.
+fn is_oldest() -> bool {
+    !tools::folder().join("cluster-api/core").exists()
+}
+
 impl Component {
     fn config(&self, path: &str) -> PathBuf {
-        tools::folder().join("cluster-api").join(self.folder).join("config").join(path)
+        let folder = if is_oldest() { self.folder.trim_start_matches(CORE.folder) } else { self.folder };
+        tools::folder().join("cluster-api").join(folder).join("config").join(path)
     }
 
     fn crds(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Value>> {
@@ -114,10 +125,8 @@ pub async fn start_managers(api: &Api, authority: &Pair, proxy: &str) -> Result<
             &format!("--webhook-port={port}"),
             &format!("--health-addr=127.0.0.1:{health}"),
             "--diagnostics-address=0",
-            "--feature-gates=ClusterTopology=true,ReconcilerRateLimiting=false",
-            "--skip-crd-migration-phases=StorageVersionMigration",
-            "--skip-crd-migration-phases=CleanupManagedFields",
         ]);
+        command.args((!is_oldest()).then_some(NEWER_FLAGS).into_iter().flatten());
         managers.push(Process::spawn(&mut command, folder.join(format!("{}.log", component.program)))?);
     }
     for (manager, (_, health)) in managers.iter().zip(ports) {

@@ -1,12 +1,13 @@
 //! The real etcd, kube-apiserver and kube-controller-manager.
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
     sync::{Arc, LazyLock},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use rcgen::{KeyPair, PKCS_RSA_SHA256};
 
 use super::Access;
@@ -21,15 +22,31 @@ pub const SERVICE_ADDRESS: &str = "10.96.0.1";
 
 pub struct Etcd {
     url: String,
-    _process: Process,
+    data: PathBuf,
+    process: Process,
+    command: Mutex<Command>,
 }
 
 impl Etcd {
     pub async fn start() -> Result<Arc<Self>> {
         let (folder, url) = (scratch("etcd")?, format!("http://127.0.0.1:{}", free_port()));
-        let process = Process::spawn(&mut Self::command(&folder, &url), folder.join("etcd.log"))?;
-        process.ready(crate::http().build()?.get(format!("{url}/health"))).await?;
-        Ok(Arc::new(Self { url, _process: process }))
+        let mut command = Self::command(&folder, &url);
+        let process = Process::spawn(&mut command, folder.join("etcd.log"))?;
+        let etcd = Self { url, data: folder.join("data"), process, command: command.into() };
+        etcd.ready().await.map(|()| Arc::new(etcd))
+    }
+
+    async fn ready(&self) -> Result<()> {
+        self.process.ready(crate::http().build()?.get(format!("{}/health", self.url))).await
+    }
+
+    /// Stops it for as long as `script` runs, whose `$0` is its folder of data and whose `$1` is `other`.
+    pub async fn while_stopped(&self, script: &str, other: &Path) -> Result<()> {
+        self.process.restart(&mut self.command.lock(), || {
+            ensure!(Command::new("sh").args(["-ec", script]).arg(&self.data).arg(other).status()?.success());
+            Ok(())
+        })?;
+        self.ready().await
     }
 
     pub fn command(folder: &Path, url: &str) -> Command {
@@ -50,7 +67,8 @@ impl Etcd {
 pub struct ApiServer {
     pub admin: Access,
     pub port: u16,
-    _process: Process,
+    process: Process,
+    command: Option<Mutex<Command>>,
     _etcd: Option<Arc<Etcd>>,
 }
 
@@ -90,13 +108,23 @@ impl ApiServer {
             authority: authority.certificate.clone(),
             token,
             client: None,
+            outage: Arc::default(),
         };
         process.ready(admin.api("").request(reqwest::Method::GET, "/readyz")).await?;
-        Ok(Self { admin, port, _process: process, _etcd: Some(etcd) })
+        Ok(Self { admin, port, process, command: Some(command.into()), _etcd: Some(etcd) })
+    }
+
+    /// The lab's own requests wait meanwhile.
+    pub async fn restart(&self, meanwhile: impl Future<Output = Result<()>>) -> Result<()> {
+        let _outage = self.admin.outage.write().await;
+        self.process.signal("KILL");
+        meanwhile.await?;
+        self.process.restart(&mut self.command.as_ref().context("it is a pod's")?.lock(), || Ok(()))?;
+        self.process.ready(self.admin.api("").request(reqwest::Method::GET, "/readyz")).await
     }
 
     pub fn running(process: Process, admin: Access, port: u16) -> Self {
-        Self { admin, port, _process: process, _etcd: None }
+        Self { admin, port, process, command: None, _etcd: None }
     }
 
     pub fn run_controllers(&self, controllers: &str) -> Result<Process> {

@@ -3,7 +3,7 @@
 mod api;
 pub mod cluster_api;
 mod control_plane;
-mod kinds;
+pub mod kinds;
 mod proxy;
 
 use std::{
@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use api::{Access, Api, documents};
 pub(crate) use control_plane::{ApiServer, Etcd};
-pub(crate) use proxy::Proxy;
+pub use proxy::Proxy;
 use reqwest::Method;
 use serde_json::json;
 use tokio::{process::Command, sync::OnceCell};
@@ -165,6 +165,25 @@ impl Lab {
             Launch::new(&self, &self.service_account)?.serving_webhooks(&self).args(["--namespace=corten-system"]);
         self.webhook_server = Some(launch.start().await?);
         Ok(self)
+    }
+
+    pub async fn restart_api_server(&self) -> Result<()> {
+        self.server.restart(async { Ok(()) }).await
+    }
+
+    /// A copy of etcd's data.
+    pub async fn snapshot(&self) -> Result<PathBuf> {
+        let copy = scratch("snapshot")?.join("data");
+        self.server.restart(self.etcd.while_stopped("cp -a $0 $1", &copy)).await.map(|()| copy)
+    }
+
+    pub async fn go_back_to(&self, snapshot: &Path) -> Result<()> {
+        self.server.restart(self.etcd.while_stopped("rm -r $0; cp -a $1 $0", snapshot)).await
+    }
+
+    pub async fn kubernetes_version(&self) -> String {
+        let version = self.admin.api("").send(Method::GET, "/version", "", &json!(null)).await.expect("a version").0;
+        version["gitVersion"].as_str().unwrap_or_default().into()
     }
 
     /// The HTTP proxy that leads to workload clusters.

@@ -8,7 +8,9 @@ use super::{
 };
 
 pub fn answer(state: &mut State, call: &mut Call) -> Answer {
-    route(state, call).or_else(|reply| if reply.status == 404 && state.version.starts_with("3.2") { refuse(404, "Not Found") } else { Err(reply) })
+    route(state, call).or_else(|reply| {
+        if reply.status == 404 && state.version.starts_with("3.2") { refuse(404, "Not Found") } else { Err(reply) }
+    })
 }
 
 fn route(state: &mut State, call: &mut Call) -> Answer {

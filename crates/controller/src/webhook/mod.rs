@@ -2,7 +2,15 @@
 
 pub(crate) mod certificate;
 
-use axum::{Json, Router, body::HttpBody, extract::DefaultBodyLimit, http::StatusCode, middleware::{Next, from_fn}, response::Response, routing::post};
+use axum::{
+    Json, Router,
+    body::HttpBody,
+    extract::DefaultBodyLimit,
+    http::StatusCode,
+    middleware::{Next, from_fn},
+    response::Response,
+    routing::post,
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub use certificate::CA_SECRET;
 use corten_api::{
@@ -12,7 +20,10 @@ use corten_api::{
     crd::Definition,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json, value::{RawValue, to_raw_value}};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 use tokio::sync::Semaphore;
 
 /// Twice the largest object that the API server takes, and a little more.
@@ -87,7 +98,8 @@ pub fn router<'a>(
 async fn make_room(request: axum::extract::Request, next: Next) -> Result<Response, StatusCode> {
     static ROOM: Semaphore = Semaphore::const_new(LIST_LIMIT);
     let length = request.body().size_hint().exact().ok_or(StatusCode::LENGTH_REQUIRED)?;
-    let length = u32::try_from(length).ok().filter(|it| *it as usize <= LIST_LIMIT).ok_or(StatusCode::PAYLOAD_TOO_LARGE)?;
+    let length =
+        u32::try_from(length).ok().filter(|it| *it as usize <= LIST_LIMIT).ok_or(StatusCode::PAYLOAD_TOO_LARGE)?;
     let _room = ROOM.try_acquire_many(length).or(Err(StatusCode::TOO_MANY_REQUESTS))?;
     Ok(next.run(request).await)
 }

@@ -50,7 +50,12 @@ pub fn read(paths: &[PathBuf], report: &mut Report) -> Result<Vec<Document>> {
             let text = input::read(&file)?;
             match text.lines().position(|line| line.contains(['\u{fffd}', '\0'])) {
                 Some(line) => report.at(Level::Error, &name, line + 1, "this is not UTF-8 text; save the file as that"),
-                None if text.contains("\r---") => report.at(Level::Error, &name, 1, "kubectl would read only the first document, as lines end in CR; save it with LF"),
+                None if text.contains("\r---") => report.at(
+                    Level::Error,
+                    &name,
+                    1,
+                    "kubectl would read only the first document, as lines end in CR; save it with LF",
+                ),
                 None => sources.extend(split(&name, &text)),
             }
         }

@@ -77,7 +77,10 @@ pub fn pools<'a>(world: &'a World, groups: &[Group]) -> HashMap<Key, Pool<'a>> {
         .all(IPAddress::KIND)
         .filter(|it| !availability.is_held_by_these(it))
         .map(|it| (it, &it.value["spec"]["address"]));
-    let endpoints = world.all(Metal3Cluster::KIND).chain(world.all(Cluster::KIND)).map(|it| (it, &it.value["spec"]["controlPlaneEndpoint"]["host"]));
+    let endpoints = world
+        .all(Metal3Cluster::KIND)
+        .chain(world.all(Cluster::KIND))
+        .map(|it| (it, &it.value["spec"]["controlPlaneEndpoint"]["host"]));
     let kept = layouts.iter().flat_map(|(entry, layout)| layout.infrastructure.iter().map(|ip| (*entry, *ip)));
     for (entry, ip) in
         given.chain(endpoints).filter_map(|(entry, ip)| Some((entry, text(ip).parse().ok()?))).chain(kept)

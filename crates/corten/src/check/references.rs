@@ -2,7 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use corten_api::{Resource, beskar7::PhysicalHost, capi, loose::{either, text}, metal3::Host};
+use corten_api::{
+    Resource,
+    beskar7::PhysicalHost,
+    capi,
+    loose::{either, text},
+    metal3::Host,
+};
 
 use super::{
     groups::Group,
@@ -37,15 +43,24 @@ pub fn check(world: &World, groups: &[Group], report: &mut Report) {
 }
 
 pub fn check_bmcs(world: &World, report: &mut Report) {
-    let (mut hosts, mut first) = (Vec::from_iter(world.all(Host::KIND).chain(world.all(PhysicalHost::KIND))), HashMap::new());
+    let (mut hosts, mut first) =
+        (Vec::from_iter(world.all(Host::KIND).chain(world.all(PhysicalHost::KIND))), HashMap::new());
     hosts.sort_by_key(|host| host.place.is_some());
     for host in hosts {
-        let (field, address) = if host.is(Host::KIND) { ("bmc", "/spec/bmc/address") } else { ("redfishConnection", "/spec/redfishConnection/address") };
+        let (field, address) = if host.is(Host::KIND) {
+            ("bmc", "/spec/bmc/address")
+        } else {
+            ("redfishConnection", "/spec/redfishConnection/address")
+        };
         let address = text(either(&host.value, &[address]));
         let Ok(url) = format!("https://{}", address.rsplit("://").next().unwrap_or_default()).parse() else { continue };
         let other = first.entry(corten_api::bmc::place(&url).to_owned()).or_insert(host);
         if !std::ptr::eq(*other, host) {
-            report.warn(host, &format!("spec.{field}.address"), format!("{other} has the same, and only one of them will get the server"));
+            report.warn(
+                host,
+                &format!("spec.{field}.address"),
+                format!("{other} has the same, and only one of them will get the server"),
+            );
         }
     }
 }

@@ -83,7 +83,11 @@ impl Patient<'_> {
         hosts.retain(|host| !host.is_detached() && !host.bmc.is_empty());
         let examine = async |host: &Host| match &host.waiting {
             // One more try could lock the account, and only the manager knows whose a server is.
-            Some(wait) if ["BMCCredentialsRefused", "ServerChanged", "DuplicateServer"].contains(&wait.reason.as_str()) => Some(failure(format!("{host}: {}", wait.message))),
+            Some(wait)
+                if ["BMCCredentialsRefused", "ServerChanged", "DuplicateServer"].contains(&wait.reason.as_str()) =>
+            {
+                Some(failure(format!("{host}: {}", wait.message)))
+            }
             _ => {
                 let outcome = async { probe.try_out(self.kube, host.access.as_ref().map_err(Wait::clone)?).await };
                 outcome

@@ -91,9 +91,13 @@ impl Import {
         let (kube, namespace) = scope.open().await?;
         let mut problems = Vec::new();
         let present = super::Host::all(&kube, &namespace, "").await?;
-        let present = HashMap::<_, _>::from_iter(present.iter().filter_map(|host| Some((place(&host.access.as_ref().ok()?.address), host))));
+        let present = HashMap::<_, _>::from_iter(
+            present.iter().filter_map(|host| Some((place(&host.access.as_ref().ok()?.address), host))),
+        );
         for (number, row) in &rows {
-            let is_other = |host: &&&super::Host| host.name != row.name || (host.kind == Host::KIND) != (self.kind == HostKind::BareMetalHost);
+            let is_other = |host: &&&super::Host| {
+                host.name != row.name || (host.kind == Host::KIND) != (self.kind == HostKind::BareMetalHost)
+            };
             if let Some(host) = present.get(place(&row.bmc.url)).filter(is_other) {
                 problems.push(format!("row {number}, {}: {host} already has this BMC", sheet.describe("bmc")));
             }

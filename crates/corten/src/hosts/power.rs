@@ -13,11 +13,13 @@ use crate::connection::Scope;
 pub const HOLD_KEY: &str = "cli";
 
 #[derive(clap::Args)]
-#[command(after_help = "A server that is switched off stays off, unless its Machine is deleted, and no other machine takes it until it is switched on here.
+#[command(
+    after_help = "A server that is switched off stays off, unless its Machine is deleted, and no other machine takes it until it is switched on here.
 
 Examples:
   corten hosts power off r7
-  corten hosts power reboot r7 --hard --yes")]
+  corten hosts power reboot r7 --hard --yes"
+)]
 pub struct Power {
     /// on, off or reboot
     #[arg(value_name = "STATE")]
@@ -81,11 +83,11 @@ impl Power {
                 Some(format!("Reboot {host}{user}. Its Node is not drained.")),
             ),
             (Wish::On, false) if host.meta.annotation(&hold).is_some() => {
- let patch = Patch::Merge(json!({ "metadata": { "annotations": { hold: null } } }));
- kube.patch::<Any>(host.kind, &host.unchanged(kube).await?, patch).await?;
- eprintln!("{host} runs no system any more. Machines may now take it again");
- return Ok(());
-}
+                let patch = Patch::Merge(json!({ "metadata": { "annotations": { hold: null } } }));
+                kube.patch::<Any>(host.kind, &host.unchanged(kube).await?, patch).await?;
+                eprintln!("{host} runs no system any more. Machines may now take it again");
+                return Ok(());
+            }
             (Wish::Off, false) if host.power == "off" && host.waiting.is_none() => (json!({}), None),
             (_, false)
                 if !has_switch || host.state != "available" || host.consumer.is_some() || wish == Wish::Reboot =>

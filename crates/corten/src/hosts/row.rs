@@ -177,9 +177,7 @@ fn mac(text: &str) -> Result<String, String> {
     let digits = parts.concat().to_lowercase();
     let is_even = parts.iter().all(|part| part.len() == parts[0].len() && part.len() % 2 == 0);
     let pairs = Vec::from_iter(digits.as_bytes().chunks(2).map(String::from_utf8_lossy)).join(":");
-    corten_api::bmc::mac(&pairs)
-        .filter(|_| is_even)
-        .ok_or("is not one MAC address of twelve hex digits".into())
+    corten_api::bmc::mac(&pairs).filter(|_| is_even).ok_or("is not one MAC address of twelve hex digits".into())
 }
 
 fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {

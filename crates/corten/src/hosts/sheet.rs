@@ -95,12 +95,20 @@ impl Sheet {
             last => bail!("row {}: a quote is opened and never closed", last.map_or(start, |(number, _)| number)),
         }
         if let Some((number, place)) = stray_quote(&text, delimiter).filter(|(number, _)| *number > start) {
-            bail!("row {number}, column {}: the quotes do not enclose the whole cell; enclose it, and double any within", letter(place));
+            bail!(
+                "row {number}, column {}: the quotes do not enclose the whole cell; enclose it, and double any within",
+                letter(place)
+            );
         }
         // Sheets that were joined have a header each.
-        let columns = |cells: &[String]| Vec::from_iter(cells.iter().enumerate().filter_map(|(place, cell)| Some((place, known(cell)?))));
+        let columns = |cells: &[String]| {
+            Vec::from_iter(cells.iter().enumerate().filter_map(|(place, cell)| Some((place, known(cell)?))))
+        };
         rows.retain(|(_, cells)| columns(cells) != columns(&headers) && cells.iter().any(|cell| !cell.is_empty()));
-        if let Some((number, _)) = rows.iter().find(|(_, cells)| [0, 1].iter().all(|wanted| columns(cells).iter().any(|(_, column)| column == wanted))) {
+        if let Some((number, _)) = rows
+            .iter()
+            .find(|(_, cells)| [0, 1].iter().all(|wanted| columns(cells).iter().any(|(_, column)| column == wanted)))
+        {
             bail!("row {number}: this is a second header, with other columns; split the file");
         }
         let sheet = Self { headers, places, rows };

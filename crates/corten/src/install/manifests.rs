@@ -138,11 +138,12 @@ impl Installation {
                 "matchPolicy": match_policy,
                 // The manager's writes, and others' to metadata, are most of the traffic, and need no review.
                 "matchConditions": [{
-                    "name": "spec-changes",
-                    "expression": "has(object.spec) && (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)",
-                }, {
-                    "name": "not-the-managers-own",
-                    "expression": format!("request.userInfo.username != 'system:serviceaccount:{}:{NAME}'", self.namespace),
+                    "name": "others-change-the-spec",
+                    "expression": format!(
+                        "request.userInfo.username != 'system:serviceaccount:{}:{NAME}' && has(object.spec) \
+                         && (oldObject == null || !has(oldObject.spec) || object.spec != oldObject.spec)",
+                        self.namespace
+                    ),
                 }],
                 "rules": [{ "apiGroups": [kind.group], "apiVersions": [kind.version], "operations": ["CREATE", "UPDATE"], "resources": [kind.plural] }],
                 "sideEffects": "None",

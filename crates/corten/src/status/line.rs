@@ -122,8 +122,12 @@ impl Line {
             }
             _ => Some(wait(PENDING, "No manager has reported on this yet. If that lasts, run `corten doctor`")),
         };
-        let mut notes: Vec<Waiting> =
-            [QUARANTINED, UNACCOUNTED].iter().filter_map(|kind| conditions.get(kind)).filter(|it| it.is_true()).map(Waiting::from).collect();
+        let mut notes: Vec<Waiting> = [QUARANTINED, UNACCOUNTED]
+            .iter()
+            .filter_map(|kind| conditions.get(kind))
+            .filter(|it| it.is_true())
+            .map(Waiting::from)
+            .collect();
         for condition in conditions.iter().filter(|it| it.status == "False" && !STATES.contains(&it.r#type.as_str())) {
             if waiting.is_none()
                 && !condition.message.is_empty()

@@ -33,8 +33,8 @@ impl View {
         let Some((height, width)) = self.terminal.size_checked() else { return self.log(lines, elapsed) };
         let (mut rows, room) = (text::draw(lines, look), usize::from(height).saturating_sub(3).max(1));
         if rows.len() > room {
- rows = text::draw(lines, text::Style { is_brief: true, ..look });
-}
+            rows = text::draw(lines, text::Style { is_brief: true, ..look });
+        }
         if rows.len() > room {
             let hidden = rows.split_off(room - 1).len();
             rows.push(format!("… and {hidden} more lines; name one Cluster, or leave --watch out"));

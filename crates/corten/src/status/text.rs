@@ -105,7 +105,9 @@ fn add(lines: &[Line], margin: Option<&str>, look: Style, rows: &mut Vec<Row>) {
             let is_repeated = std::mem::replace(&mut said, &waiting.message) == waiting.message;
             let mut below = line.children.iter().filter_map(|child| child.waiting.as_ref());
             let is_passed_on = below.any(|it| !it.message.is_empty() && waiting.message.contains(&it.message));
-            rows.extend((!is_repeated && !is_passed_on).then(|| Row::Message(inner.clone(), plain(&waiting.message).into())));
+            rows.extend(
+                (!is_repeated && !is_passed_on).then(|| Row::Message(inner.clone(), plain(&waiting.message).into())),
+            );
         } else {
             said = "";
         }
@@ -115,8 +117,8 @@ fn add(lines: &[Line], margin: Option<&str>, look: Style, rows: &mut Vec<Row>) {
                 .map(|note| Row::Message(inner.clone(), plain(&format!("{}: {}", note.reason, note.message)).into())),
         );
         if !(look.is_brief && line.is_all_ready()) {
- add(&line.children, Some(&below), look, rows);
-}
+            add(&line.children, Some(&below), look, rows);
+        }
     }
 }
 

@@ -196,7 +196,11 @@ impl<'a> Tree<'a> {
                 "Cluster API drains the Node first; `kubectl describe machine` says more",
             ),
             () if own.waiting.is_some() => own.waiting.clone(),
-            () if let Some(off) = own.children.iter().filter_map(|it| it.waiting.clone()).find(|it| it.reason == SWITCHED_OFF) => Some(off),
+            () if let Some(off) =
+                own.children.iter().filter_map(|it| it.waiting.clone()).find(|it| it.reason == SWITCHED_OFF) =>
+            {
+                Some(off)
+            }
             () if machine.status["nodeRef"].is_null() => {
                 infrastructure.as_ref().ok().and_then(|it| unmet(it, "NodeLinked")).or_else(|| {
                     from_cluster_api(
@@ -285,9 +289,19 @@ impl<'a> Tree<'a> {
         let user = used(consumer)
             .filter(|_| is_shown_there.is_none_or(|it| it.kind == Cluster::KIND.name))
             .map(|it| format!("for {} {}", it.kind, it.name));
-        let line = Line { uses: Vec::from_iter(secret), ..self.place(host).detail([state, user.as_deref().unwrap_or_default()]) };
-        match [HOST_HELD, HELD].iter().find_map(|prefix| host.metadata.annotation_under(prefix)).filter(|_| line.waiting.is_none()) {
-            Some(hold) if hold.ends_with(crate::hosts::HOLD_KEY) => line.waiting(SWITCHED_OFF, format!("Someone has switched it off; `corten hosts power on {}` undoes that", host.metadata.name)),
+        let line = Line {
+            uses: Vec::from_iter(secret),
+            ..self.place(host).detail([state, user.as_deref().unwrap_or_default()])
+        };
+        match [HOST_HELD, HELD]
+            .iter()
+            .find_map(|prefix| host.metadata.annotation_under(prefix))
+            .filter(|_| line.waiting.is_none())
+        {
+            Some(hold) if hold.ends_with(crate::hosts::HOLD_KEY) => line.waiting(
+                SWITCHED_OFF,
+                format!("Someone has switched it off; `corten hosts power on {}` undoes that", host.metadata.name),
+            ),
             Some(hold) => line.waiting(SWITCHED_OFF, format!("It stays off until the annotation {hold} is removed")),
             None => line,
         }

@@ -23,7 +23,7 @@ async fn with_pool(spec: Value) -> Scenario {
     s
 }
 
-fn claim(kind: &str, name: &str, pool: &str) -> Value {
+pub fn claim(kind: &str, name: &str, pool: &str) -> Value {
     let spec = match kind {
         CLAIM => json!({ "pool": { "name": pool } }),
         _ => json!({ "poolRef": { "apiGroup": "ipam.metal3.io", "kind": "IPPool", "name": pool } }),

@@ -2,6 +2,7 @@
 
 mod beskar7;
 mod cli;
+mod guarantees;
 mod harness;
 mod hosted;
 mod hosts;
@@ -16,7 +17,7 @@ mod takeover;
 
 use std::sync::Arc;
 
-use corten_lab::{Lab, Scenario, Tier, name};
+use corten_lab::{Lab, Scenario, Tier, fuzz::seeds, name};
 use serde_json::Value;
 
 const CORTEN: &str = env!("CARGO_BIN_EXE_corten");
@@ -42,11 +43,6 @@ fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "{phrase:?} is not in: {text}");
     }
-}
-
-/// For tests of random histories: a few fixed seeds, or as many as `CORTEN_SEEDS` says.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("CORTEN_SEEDS").map_or(2, |count| count.parse().unwrap())
 }
 
 /// Waits until exactly `count` Machines exist, all Running and none of them among `gone`.

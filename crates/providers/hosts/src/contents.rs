@@ -25,7 +25,8 @@ impl HostKind for BareMetal {
     const ANNOTATIONS: Annotations = crate::wanted::ANNOTATIONS;
 
     fn has_nic(host: &Host, mac: &str) -> bool {
-        host.spec.boot_mac().as_deref() == Some(mac) || host.status.hardware.nics.iter().any(|nic| nic.mac.eq_ignore_ascii_case(mac))
+        host.spec.boot_mac().as_deref() == Some(mac)
+            || host.status.hardware.nics.iter().any(|nic| nic.mac.eq_ignore_ascii_case(mac))
     }
 
     fn access(Host { metadata, spec, .. }: &Host) -> Result<Access, Wait> {

@@ -67,8 +67,7 @@ impl Inventories {
             self.outlines.adopt(&data.metadata, &[Owner::controlling(Host::KIND, &host.metadata)], None).await?;
         }
         match (outline, pass.status.hardware == Hardware::default()) {
-            (Some(data), true) if is_ours(&data.metadata) =>
-            {
+            (Some(data), true) if is_ours(&data.metadata) => {
                 let data: Option<HardwareData> = self.kube.get(HardwareData::KIND, &key).await?;
                 pass.status.hardware = data.unwrap_or_default().spec.hardware;
             }

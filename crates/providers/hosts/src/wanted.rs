@@ -1,16 +1,14 @@
 //! Reads a host's spec and annotations.
 
 use corten_agent_protocol::shown;
-use corten_api::metal3::{CleaningMode, HOST_DETACHED, HOST_HELD, Hardware, Host, HostImage, HostStatus, RootDeviceHints};
+use corten_api::metal3::{
+    CleaningMode, HOST_DETACHED, HOST_HELD, Hardware, Host, HostImage, HostStatus, RootDeviceHints,
+};
 use corten_provision::{Annotations, Cleaning, Form, Inspection, Payload, Phase, Record, Wanted};
 use serde_json::json;
 
-pub const ANNOTATIONS: Annotations = Annotations {
-    reboot: "reboot.metal3.io",
-    hold: HOST_HELD,
-    inspect: "inspect.metal3.io",
-    detached: HOST_DETACHED,
-};
+pub const ANNOTATIONS: Annotations =
+    Annotations { reboot: "reboot.metal3.io", hold: HOST_HELD, inspect: "inspect.metal3.io", detached: HOST_DETACHED };
 /// With the value `all`, cleaning takes in every local disk.
 const CLEAN_DISKS: &str = "corten/clean-disks";
 

@@ -91,7 +91,8 @@ impl<F: Flavour> Claims<F> {
                 self.free_if_unwanted(&address.metadata.key(), &pass.object.metadata).await?;
             } else {
                 // A restore may bring the pool later, and only then does that matter.
-                let pool = F::pool(&pass.object).and_then(|key| self.book.pools.peek(&key).or_else(|| self.book.pools.get(&key, &pass.waker)));
+                let pool = F::pool(&pass.object)
+                    .and_then(|key| self.book.pools.peek(&key).or_else(|| self.book.pools.get(&key, &pass.waker)));
                 let owners = self.owners(&pass.object.metadata, pool.as_deref());
                 F::shelf(&self.book).addresses.adopt(&address.metadata, &owners, Some(F::ADDRESS_FINALIZER)).await?;
             }
@@ -145,9 +146,9 @@ impl<F: Flavour> Claims<F> {
         let ip = match recorded(&pass.object.metadata) {
             Some(ip) => pass.assure_current().await.map(|()| ip)?,
             None => {
- pass.await_restore(&*pool)?;
- self.record(pass, memory, &pool, &layout).await?
-}
+                pass.await_restore(&*pool)?;
+                self.record(pass, memory, &pool, &layout).await?
+            }
         };
         if let Some(why) = self.obstacle(pass, &layout, ip).filter(|_| !memory.chosen_here) {
             let cure = format!("If nothing uses it, remove the annotation {RECORD} to get another");

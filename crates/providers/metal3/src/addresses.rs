@@ -111,7 +111,13 @@ impl<S: Spec> Claims<S> {
         for mut claim in self.owned((kind, owner), waker) {
             // Another provider made it.
             if claim.metadata.annotation(OWNER).is_none() {
-                claim = self.cache.patch(&claim.metadata, Patch::Merge(json!({ "metadata": { "annotations": { OWNER: named.name() } } }))).await?;
+                claim = self
+                    .cache
+                    .patch(
+                        &claim.metadata,
+                        Patch::Merge(json!({ "metadata": { "annotations": { OWNER: named.name() } } })),
+                    )
+                    .await?;
             }
             self.cache.adopt(&claim.metadata, &[Owner::controlling(kind, owner)], Some(FINALIZER)).await?;
         }

@@ -73,7 +73,7 @@ impl Data {
             indexes,
             addresses,
             kube: wiring.manager.kube.clone(),
-secrets: wiring.manager.secrets.clone(),
+            secrets: wiring.manager.secrets.clone(),
             settings,
         }
     }
@@ -143,13 +143,17 @@ secrets: wiring.manager.secrets.clone(),
     /// Gives the chain back its owner references and finalizers. The Data comes last, since it shows the need.
     pub async fn keep(&self, machine: &Meta, data: &Metal3Data, waker: &Waker) -> Result<(), Wait> {
         let Some(claim) = self.claims.get(&machine.key(), waker) else { return Ok(()) };
-        self.claims.adopt(&claim.metadata, &[Owner::controlling(Metal3Machine::KIND, machine)], Some(CLAIM_FINALIZER)).await?;
+        self.claims
+            .adopt(&claim.metadata, &[Owner::controlling(Metal3Machine::KIND, machine)], Some(CLAIM_FINALIZER))
+            .await?;
         self.addresses.keep(data, waker).await?;
         let owners = owners_of_data(&claim.metadata, machine);
         let is_in_doubt = Patch::adoption(&data.metadata, &owners, None).is_some();
         for secret in [&data.spec.meta_data, &data.spec.network_data].into_iter().flatten() {
             let (key, owner) = (machine.sibling(&secret.name), Owner::controlling(Metal3Data::KIND, &data.metadata));
-            self.secrets.keep_owned(&key, owner, is_in_doubt, |it| it.r#type.as_deref() == Some(RENDERED), waker).await?;
+            self.secrets
+                .keep_owned(&key, owner, is_in_doubt, |it| it.r#type.as_deref() == Some(RENDERED), waker)
+                .await?;
         }
         Ok(self.cache.adopt(&data.metadata, &owners, Some(DATA_FINALIZER)).await?)
     }
@@ -214,8 +218,7 @@ secrets: wiring.manager.secrets.clone(),
         let mut metadata = data.metadata.child(name, vec![Owner::controlling(Metal3Data::KIND, &data.metadata)], None);
         metadata.labels = metadata.labels.iter().filter(|(name, _)| *name == capi::CLUSTER_NAME).collect();
         let secret =
-            Secret { metadata, r#type: Some(RENDERED.into()), ..Secret::default() }
-                .with(key, to_yaml(content));
+            Secret { metadata, r#type: Some(RENDERED.into()), ..Secret::default() }.with(key, to_yaml(content));
         match self.kube.create::<IgnoredAny>(Secret::KIND, &secret.metadata.namespace, &secret).await {
             Err(error) if error.is_conflict() => {}
             created => return Ok(created.map(drop)?),
@@ -223,7 +226,13 @@ secrets: wiring.manager.secrets.clone(),
         // One that was rendered for another host, or by an earlier Data, is wrong. One of the user's own stays.
         let present = self.kube.get::<Secret>(Secret::KIND, &secret.metadata.key()).await?;
         match present {
-            Some(present) if present.metadata.owner(&Metal3Data::KIND).map_or(present.r#type != secret.r#type, |owner| owner.uid == data.metadata.uid && present.data == secret.data) => Ok(()),
+            Some(present)
+                if present.metadata.owner(&Metal3Data::KIND).map_or(present.r#type != secret.r#type, |owner| {
+                    owner.uid == data.metadata.uid && present.data == secret.data
+                }) =>
+            {
+                Ok(())
+            }
             _ => {
                 let seen = present.map_or_else(|| Meta::named(&secret.metadata.key()), |present| present.metadata);
                 let patch =

@@ -37,8 +37,11 @@ impl Hosts {
                 Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name)))
             }),
             unaccounted: cache.index(|host| {
-                let is_unread = host.metadata.is_copy() && host.state().is_empty() && !host.has_image() && defect(host).is_none();
-                Vec::from_iter((is_unread || host.status.conditions.is_true(UNACCOUNTED)).then(|| host.metadata.sibling("")))
+                let is_unread =
+                    host.metadata.is_copy() && host.state().is_empty() && !host.has_image() && defect(host).is_none();
+                Vec::from_iter(
+                    (is_unread || host.status.conditions.is_true(UNACCOUNTED)).then(|| host.metadata.sibling("")),
+                )
             }),
             cache,
         }

@@ -65,7 +65,11 @@ impl<K: HostKind> Shelf<K> {
 
 impl<K: HostKind> Directory for Shelf<K> {
     fn has_nic_elsewhere(&self, mac: &str, namespace: &str) -> bool {
-        self.hosts.any(|host| host.metadata.namespace != namespace && K::has_nic(host, mac) && Record::own(&host.metadata).is_some_and(|it| it.server.is_some()))
+        self.hosts.any(|host| {
+            host.metadata.namespace != namespace
+                && K::has_nic(host, mac)
+                && Record::own(&host.metadata).is_some_and(|it| it.server.is_some())
+        })
     }
 
     fn find(&self, name: Key, waker: Waker) -> BoxFuture<'_, Vec<Booting>> {

@@ -46,8 +46,11 @@ impl BootImage {
 }
 
 pub fn router() -> Router<Arc<BootServer>> {
-    let router = Router::new().route("/b/{file}", get(boot_file)).route("/ipxe", get(script));
-    router.route("/images/{*path}", get(image))
+    boot_router().route("/ipxe", get(script)).route("/images/{*path}", get(image))
+}
+
+pub fn boot_router() -> Router<Arc<BootServer>> {
+    Router::new().route("/b/{file}", get(boot_file))
 }
 
 async fn boot_file(State(server): State<Arc<BootServer>>, Path(file): Path<String>, headers: HeaderMap) -> Response {

@@ -92,7 +92,7 @@ impl BootServer {
         manager.serve_tls(
             secure,
             Some(host.to_string().trim_matches(['[', ']'])),
-            agents::router().merge(installer::media_router()).with_state(server.clone()),
+            agents::router().merge(media::boot_router()).merge(installer::media_router()).with_state(server.clone()),
         )?;
         manager.serve(server.clone().tidy());
         if let Some(port) = settings.tftp_port {
@@ -157,11 +157,19 @@ impl BootServer {
         self.boot_url(boot).await + ".iso"
     }
 
+    pub async fn secure_medium_url(&self, boot: &Key) -> String {
+        self.medium_url(boot).await.replacen(&self.plain_url(), &self.secure_url(), 1)
+    }
+
     /// A BMC may quote a URL in its complaint, and whoever has that has the boot's token, or the user's signature.
     pub fn redact(&self, mut wait: Wait, namespace: &str, step: &Step) -> Wait {
         let secret = match (step, &*self.authority.borrow()) {
-            (Step::On(Start::Agent(id)), Some(authority)) => derive(&authority.key, &Key::new(namespace, id), Purpose::Medium),
-            (Step::On(Start::Installer(id)), Some(authority)) => derive(&authority.key, &Key::new(namespace, id), Purpose::Installer),
+            (Step::On(Start::Agent(id)), Some(authority)) => {
+                derive(&authority.key, &Key::new(namespace, id), Purpose::Medium)
+            }
+            (Step::On(Start::Installer(id)), Some(authority)) => {
+                derive(&authority.key, &Key::new(namespace, id), Purpose::Installer)
+            }
             (Step::On(Start::Medium(url)), _) => url.split_once('?').map_or("", |(_, query)| query).into(),
             _ => String::new(),
         };
@@ -188,7 +196,9 @@ impl BootServer {
     /// The boot that a URL or a token is for, if that is still under way.
     async fn find(&self, secret: &str, purpose: Purpose, waker: &Waker) -> Option<Booting> {
         let (key, mut found) = (self.authority().await.key, self.look_up(secret.get(..BOOT_ID)?, waker).await);
-        found.retain(|it| verify_slices_are_equal(secret.as_bytes(), derive(&key, &it.key(), purpose).as_bytes()).is_ok());
+        found.retain(|it| {
+            verify_slices_are_equal(secret.as_bytes(), derive(&key, &it.key(), purpose).as_bytes()).is_ok()
+        });
         found.pop().filter(|_| found.is_empty())
     }
 
@@ -197,7 +207,8 @@ impl BootServer {
         let mac = corten_api::bmc::mac(&mac.replace('-', ":"))?;
         // Two hosts that name one MAC address cannot be told apart.
         let [booting] = self.look_up(&mac, &Waker::nobody()).await.try_into().ok()?;
-        let is_anothers = self.kinds.read().iter().any(|kind| kind.has_nic_elsewhere(&mac, &booting.host.meta().namespace));
+        let is_anothers =
+            self.kinds.read().iter().any(|kind| kind.has_nic_elsewhere(&mac, &booting.host.meta().namespace));
         Some(booting).filter(|booting| booting.heard.is_none() && !is_anothers)
     }
 

@@ -79,6 +79,7 @@ pub struct Profile {
     pub insert_refuses: &'static [&'static str],
     pub longest_url: usize,
     pub refuses_queries: bool,
+    pub refuses_plain_http: bool,
     /// The first insert after an eject fails.
     pub is_slow_to_eject: bool,
 }
@@ -111,6 +112,7 @@ impl Default for Profile {
             insert_refuses: &[],
             longest_url: usize::MAX,
             refuses_queries: false,
+            refuses_plain_http: false,
             is_slow_to_eject: false,
         }
     }
@@ -220,6 +222,7 @@ impl Profile {
             Self {
                 name: "openbmc",
                 system_id: "system",
+                refuses_plain_http: true,
                 resets: &["ForceOn", "ForceOff", "GracefulShutdown"],
                 lists_resets_inline: false,
                 has_media_under_system: false,

@@ -146,6 +146,9 @@ impl State {
         if self.media.contains_key(slot.id) || self.is_busy_for.take_if(|sort| *sort == "Insert").is_some() {
             return refuse(500, "VRM0012", "The slot is in use");
         }
+        if self.profile.refuses_plain_http && image.starts_with("http:") {
+            return refuse(400, "ResourceAtUriInUnknownFormat", "The protocol is not supported");
+        }
         if image.len() > self.profile.longest_url || (self.profile.refuses_queries && image.contains(['?', '='])) {
             return refuse(400, "RAC0720", "Unable to locate the ISO");
         }

@@ -255,8 +255,15 @@ async fn hosts_and_pools_are_held_to_the_replicas_and_nics() {
         &check(&SITE.replace("{name: t}\n---", "{name: u}\n---"), &[]).await.succeeded(),
         &["stdin:34: warning", "no Metal3DataTemplate u"],
     );
-    assert_says(&check(&SITE.replace("gateway: 10.0.0.1", "gateway: 10.9.0.1"), &[]).await.succeeded(), &["gateway is outside its /24"]);
-    let twins = hosts(&[None; 2]).replace("false}", "false, bmc: {address: 'redfish-virtualmedia://bmc'}}").replacen("//bmc", "//BMC/redfish/v1", 1);
+    assert_says(
+        &check(&SITE.replace("gateway: 10.0.0.1", "gateway: 10.9.0.1"), &[]).await.succeeded(),
+        &["gateway is outside its /24"],
+    );
+    let twins = hosts(&[None; 2]).replace("false}", "false, bmc: {address: 'redfish-virtualmedia://bmc'}}").replacen(
+        "//bmc",
+        "//BMC/redfish/v1",
+        1,
+    );
     assert_says(&offline("check -", twins).await.succeeded(), &["BareMetalHost r0 has the same"]);
     assert_says(&check(&SITE.replace("ipv4:", "ipv6:"), &[]).await.failed(), &["is ipv6, but pool p gave it 10.0.0.2"]);
 }

@@ -121,7 +121,10 @@ async fn it_enrols_servers_and_is_safe_to_run_again() {
     let spec = crate::hosts::until_runs(&s, &server, "node").await["spec"].take();
     crate::hosts::untouched(&s, &server, async {
         assert_says(&corten(&s, &import, &sheet).await.err, &["0 new, and 0 objects changed"]);
-        assert_says(&corten(&s, &import, &sheet.replace("r1", "renamed")).await.failed(), &["/r1 already has this BMC"]);
+        assert_says(
+            &corten(&s, &import, &sheet.replace("r1", "renamed")).await.failed(),
+            &["/r1 already has this BMC"],
+        );
         let moved = sheet.replace(",a\n", ",b\n");
         assert_says(&corten(&s, &import, &moved).await.failed(), &[r#"from "a" to "b""#, "pass --yes"]);
         corten(&s, &format!("{import} --yes"), &moved).await.succeeded();

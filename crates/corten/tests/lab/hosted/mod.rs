@@ -38,13 +38,8 @@ impl Site {
         Self { hosting: self.hosting.with_pods(), ..self }
     }
 
-    fn etcd(&self, certificate: &str, key: &str) -> corten_etcd::Client {
-        let endpoints = std::slice::from_ref(&self.store.endpoint);
-        corten_etcd::Client::new(endpoints, &self.store.authority.certificate, certificate, key).unwrap()
-    }
-
     fn root(&self) -> corten_etcd::Client {
-        self.etcd(&self.store.root.certificate, &self.store.root.key)
+        root(&self.store)
     }
 
     async fn secret(&self, name: &str, key: &str) -> String {
@@ -58,6 +53,15 @@ impl Site {
     async fn deployment(&self, name: &str) -> Value {
         self.s.api.until("Deployment", name, |_| true).await
     }
+}
+
+pub fn etcd(store: &DataStore, certificate: &str, key: &str) -> corten_etcd::Client {
+    let endpoints = std::slice::from_ref(&store.endpoint);
+    corten_etcd::Client::new(endpoints, &store.authority.certificate, certificate, key).unwrap()
+}
+
+pub fn root(store: &DataStore) -> corten_etcd::Client {
+    etcd(store, &store.root.certificate, &store.root.key)
 }
 
 fn tenant(name: &str, mut spec: Value) -> Value {

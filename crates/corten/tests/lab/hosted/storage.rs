@@ -17,7 +17,7 @@ async fn corten_tenants(site: &Site, folder: &std::path::Path, arguments: &[&str
 
 async fn as_tenant(site: &Site, name: &str) -> corten_etcd::Client {
     let secret = format!("{name}-datastore-certificate");
-    site.etcd(&site.secret(&secret, "server.crt").await, &site.secret(&secret, "server.key").await)
+    super::etcd(&site.store, &site.secret(&secret, "server.crt").await, &site.secret(&secret, "server.key").await)
 }
 
 #[tokio::test]

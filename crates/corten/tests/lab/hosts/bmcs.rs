@@ -60,7 +60,8 @@ async fn an_idrac_10_is_written_through_its_settings_and_left_with_no_session() 
     drop(errors);
     assert_eq!(server.bmc.faults.calls("POST Sessions").len(), 1);
 
-    // A restart of the BMC ends the session.
+    // A restart of the BMC ends the session, and at first it is not ready for a login.
+    let _starting = server.bmc.faults.once("POST Sessions", Fault::Fail(404, ""));
     server.bmc.change(|state| state.sessions.clear());
     server.bmc.until(|state| state.sessions.len() == 1).await;
     until_state(&s, "h", "provisioned").await;
@@ -181,5 +182,24 @@ async fn a_settled_host_costs_its_bmc_one_request_for_each_poll_however_often_it
         until_state(&s, "h", "provisioned").await;
     }
     assert_eq!(server.bmc.faults.calls("").len(), before);
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_boot_mode_or_a_boot_url_that_the_bmc_refuses_is_not_dropped() {
+    let mut s = site(&[]).await;
+    let legacy = |host: &mut Value| host["spec"]["bootMode"] = json!("legacy");
+    let first = s.rack.add_host("legacy", Profile::named("ilo5"), legacy).await;
+    assert_says(&s.api.until_reason(HOST, "legacy", "BMCError").await, &["set to UEFI boot"]);
+
+    let by_http = |host: &mut Value| {
+        let address = &mut host["spec"]["bmc"]["address"];
+        *address = json!(address.as_str().unwrap().replace("virtualmedia", "uefihttp"));
+    };
+    let second =
+        s.rack.add_host("http", Profile { boot_refuses: &["HttpBootUri"], ..Profile::default() }, by_http).await;
+    assert_says(&s.api.until_reason(HOST, "http", "BMCError").await, &["--proxy-dhcp"]);
+    s.kill();
+    assert!([first, second].iter().all(|server| server.bmc.faults.calls("ResetType").is_empty()));
     s.finish().await;
 }

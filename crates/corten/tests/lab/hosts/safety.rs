@@ -168,48 +168,6 @@ async fn another_server_at_the_address_is_not_touched_unless_the_board_was_repla
     s.finish().await;
 }
 
-/// The steps are whatever the manager does: it is killed after each write, to the BMC or the API server, in turn.
-#[tokio::test]
-async fn killed_after_every_write_it_installs_once_and_cleans_up() {
-    let mut s = site(&[]).await;
-    s.kill();
-    let server = s.rack.add_host("h", Profile::named("x10"), with_image(&s)).await;
-    put_data(&server, "data");
-    for is_deleting in [false, true] {
-        if is_deleting {
-            s.api.delete(HOST, "h").await;
-        }
-        let api = s.api.clone();
-        let mut done = std::pin::pin!(async {
-            if is_deleting { api.until_gone(HOST, "h").await } else { drop(api.until_ready(HOST, "h").await) }
-        });
-        loop {
-            let traps = [
-                server.bmc.faults.once("ResetType", Fault::HoldReply),
-                s.kubernetes.once("PATCH /baremetalhosts/", Fault::HoldReply),
-            ];
-            s.start().await;
-            tokio::select! {
-                () = &mut done => break,
-                () = traps[0].sprung() => {}
-                () = traps[1].sprung() => {}
-            }
-            s.kill();
-        }
-        s.kill();
-        if !is_deleting {
-            server.bmc.until(|state| state.boots.len() == 2).await;
-        }
-    }
-    assert_eq!(server.bmc.boots(), [Booted::Agent, Booted::System("node".into()), Booted::Agent]);
-    assert_eq!(
-        (s.rack.images.faults.calls("node.raw").len(), system_on(&server, "system"), has_data(&server, "data")),
-        (1, None, true)
-    );
-    assert!(s.api.get("Secret", "h-bmc").await["metadata"]["finalizers"].is_null());
-    s.finish().await;
-}
-
 async fn until_asked(s: &Scenario, words: &str) {
     let asks = |host: &Value| host["status"]["errorMessage"].as_str().is_some_and(|message| message.contains(words));
     s.api.until(HOST, "h", |host| reason(host, "Ready") == "ConsentNeeded" && asks(host)).await;

@@ -163,3 +163,27 @@ fn an_installer_that_we_make_unattended_is_told_its_disk() {
         );
     }
 }
+
+#[test]
+fn a_users_text_stays_text() {
+    for url in
+        ["http://h/a init=/bin/sh", "http://h/a\nlinux /evil", "http://h/$a;b", "http://h/a'b\"c", "http://h/a?b=c&d"]
+    {
+        let spec = json!({ "imageURL": "http://h/a.iso", "osFamily": "kairos", "configURL": url });
+        let spec = serde_json::from_value(spec).unwrap();
+        let inputs =
+            Inputs::new(&spec, "no", "b7://ns/h".into(), Ok("/dev/a".into()), "{}".into(), Some("a: b".into()));
+        let setup = inputs.unwrap().setup().unwrap();
+        let config = documents::older_yaml(&text(&setup.files), "").unwrap();
+        assert_eq!(
+            (setup.arguments.as_str(), &config["a"], &config["hostname"]),
+            ("install-mode", &json!("b"), &json!("no"))
+        );
+    }
+    let bootstrap = "#!/bin/sh\n%end\nCORTEN_END\nCORTEN_ALL\n]]>\nd-i x string $(y)\n";
+    for (family, document) in [("rhel", ""), ("debian", ""), ("opensuse", "<profile/>")] {
+        let setup = setup(family, bootstrap, document);
+        let written = text(&setup.files) + &text(&setup.initrd);
+        assert!(!written.contains("$(y)") && unwrapped(&written).contains(bootstrap), "{family}: {written}");
+    }
+}

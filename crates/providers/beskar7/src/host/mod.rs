@@ -23,12 +23,8 @@ pub use status::{AVAILABLE, is_inspected};
 
 use crate::configuration::{Configuration, SECRET_KEY};
 
-pub const ANNOTATIONS: Annotations = Annotations {
-    reboot: "corten/reboot",
-    hold: HELD,
-    inspect: "corten/inspect",
-    detached: "corten/detached",
-};
+pub const ANNOTATIONS: Annotations =
+    Annotations { reboot: "corten/reboot", hold: HELD, inspect: "corten/inspect", detached: "corten/detached" };
 /// The machine whose Node has joined from this host.
 pub const JOINED: &str = "corten/joined";
 /// The inventory, which the status would lose in a move.
@@ -163,7 +159,8 @@ impl HostKind for Physical {
     const ANNOTATIONS: Annotations = ANNOTATIONS;
 
     fn has_nic(host: &PhysicalHost, mac: &str) -> bool {
-        host.spec.boot_mac_address.as_deref().and_then(bmc::mac).as_deref() == Some(mac) || host.metadata.annotation(HARDWARE).is_some_and(|it| it.contains(mac))
+        host.spec.boot_mac_address.as_deref().and_then(bmc::mac).as_deref() == Some(mac)
+            || host.metadata.annotation(HARDWARE).is_some_and(|it| it.contains(mac))
     }
 
     fn access(host: &PhysicalHost) -> Result<Access, Wait> {

@@ -21,7 +21,8 @@ use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, is_paused_or_det
 
 pub fn offered_to(host: &PhysicalHost) -> Vec<Key> {
     let meta = &host.metadata;
-    let is_left_alone = meta.is_deleting() || is_paused_or_detached(host) || meta.annotation_under(ANNOTATIONS.hold).is_some();
+    let is_left_alone =
+        meta.is_deleting() || is_paused_or_detached(host) || meta.annotation_under(ANNOTATIONS.hold).is_some();
     let is_free = host.spec.consumer_ref.is_none() && host.status.conditions.is_true(AVAILABLE) && !is_left_alone;
     Vec::from_iter(is_free.then(|| meta.sibling("")))
 }

@@ -107,7 +107,9 @@ impl Backend for Machines {
             host = self.install(pass, context, &host).await?;
         }
         let (meta, owner) = (&pass.object.metadata, Owner::controlling(Beskar7Machine::KIND, &pass.object.metadata));
-        self.secrets.keep_owned(&secret_of(meta), owner, is_new && meta.is_copy(), is_configuration, &pass.waker).await?;
+        self.secrets
+            .keep_owned(&secret_of(meta), owner, is_new && meta.is_copy(), is_configuration, &pass.waker)
+            .await?;
         let record = record(&host);
         let runs_installer = record.install.as_ref().is_some_and(|it| it.form == Form::Installer && it.is_ready);
         match record.phase {
@@ -258,8 +260,7 @@ impl Machines {
         }
         let configuration = self.configure(pass, context, Some(host)).await?;
         let (meta, owner) = (&pass.object.metadata, Owner::controlling(Beskar7Machine::KIND, &pass.object.metadata));
-        let secret =
-            Secret { metadata: meta.child(secret_of(meta).name(), vec![owner], None), ..Secret::default() };
+        let secret = Secret { metadata: meta.child(secret_of(meta).name(), vec![owner], None), ..Secret::default() };
         let secret = secret.with(SECRET_KEY, serde_json::to_vec(&configuration).map_err(Error::from)?);
         let (key, kube) = (secret.metadata.key(), &self.kube);
         if let Err(error) = self.secrets.put(kube, &secret, None).await {
@@ -268,8 +269,9 @@ impl Machines {
             } else {
                 return Err(error.into());
             };
-            let is_ours =
-                |it: &Secret| it.metadata.owner(&Beskar7Machine::KIND).map_or(is_configuration(it), |owner| owner.uid == meta.uid);
+            let is_ours = |it: &Secret| {
+                it.metadata.owner(&Beskar7Machine::KIND).map_or(is_configuration(it), |owner| owner.uid == meta.uid)
+            };
             if earlier.as_ref().is_some_and(|earlier| !is_ours(earlier)) {
                 return Err(Wait::fault(
                     "SecretInTheWay",
@@ -306,7 +308,10 @@ fn describe(machine: &Beskar7Machine, host: &PhysicalHost, record: Record, conte
         node: Wanted {
             identities: [Identity::Hostname(name.clone())].into_iter().chain(uuids).collect(),
             // Every machine on this host has the same providerID. A Node's time is in whole seconds.
-            not_before: record.install.filter(|_| is_new).and_then(|install| install.since.checked_sub(SignedDuration::from_secs(1)).ok()),
+            not_before: record
+                .install
+                .filter(|_| is_new)
+                .and_then(|install| install.since.checked_sub(SignedDuration::from_secs(1)).ok()),
             ..Identity::Hostname(name.clone()).into()
         },
         // Only a written disk, with user data that may never make a Node, is taken at its word.

@@ -61,9 +61,7 @@ impl Catalogue {
         if in_memory {
             let version = match &self.version {
                 Some(version) => version,
-                None => {
-                    self.version.insert(client.version().await.map_err(failed(client, "read its version"))?)
-                }
+                None => self.version.insert(client.version().await.map_err(failed(client, "read its version"))?),
             };
             runs_from_memory(&image, version)?;
         }
@@ -91,7 +89,8 @@ impl Catalogue {
             ));
         }
         // MAAS refuses the whole request if it cannot commission one of them.
-        let is_usable = |name: &String| resources.iter().any(|it| it.name.starts_with("ubuntu/") && architecture(it) == name);
+        let is_usable =
+            |name: &String| resources.iter().any(|it| it.name.starts_with("ubuntu/") && architecture(it) == name);
         if architectures.iter().any(is_usable) {
             architectures.retain(is_usable);
         }

@@ -155,7 +155,9 @@ async fn authorities(
     let has_run = record.ca.is_some() || record.running.is_some();
     let make = async |before: Option<&Secret>, meta: &mut corten_api::Meta| {
         // The record may be from a backup that was made before the pods first started.
-        if before.is_none() && (has_run || store.etcd.has_keys(&record.prefix()).await.map_err(|error| store.failed(error))?) {
+        if before.is_none()
+            && (has_run || store.etcd.has_keys(&record.prefix()).await.map_err(|error| store.failed(error))?)
+        {
             return Err(lost("ca", "is missing"));
         }
         meta.annotations = record.ca.iter().map(|old| (REPLACES, old.as_str())).collect();

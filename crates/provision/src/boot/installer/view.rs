@@ -84,3 +84,26 @@ fn configurations(iso: &Volume, tree: &Tree) -> Result<Vec<Entry>> {
     }
     Ok(found)
 }
+
+#[cfg(test)]
+mod tests {
+    use corten_agent_protocol::Files;
+    use corten_lab::{fuzz, rack::disks};
+
+    use super::*;
+
+    #[test]
+    fn a_fuzzed_iso_is_refused_or_gives_a_view_that_can_be_read() {
+        let grub = "menuentry 'é' {\n linux /k \\\n initrd /i --- é\n}";
+        let isolinux = "default a\nlabel a\n localboot 0\nlabel é\n kernel /k\n append initrd=/i --";
+        let stock = disks::iso(&[("GRUB.CFG", grub.as_bytes()), ("A.CFG", isolinux.as_bytes()), ("BOOT", b"1")]);
+        let files = Files::default().with("a/b", "c");
+        let setup =
+            Setup { arguments: "a".into(), initrd: files.clone(), files, label: Some("L".into()), ..Setup::default() };
+        let mut lengths = Vec::new();
+        for view in fuzz::damaged(stock, 3000).filter_map(|iso| View::of(iso.into(), &setup, "").ok()) {
+            lengths.push(view.medium.iter().map(|piece| piece.read_blocking().unwrap().len()).sum::<usize>());
+        }
+        assert!(!lengths.is_empty() && lengths.iter().all(|length| *length < 1 << 20));
+    }
+}
