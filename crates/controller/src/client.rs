@@ -133,6 +133,11 @@ impl Kube {
         Ok(Self { longest_answer: LONGEST_FOREIGN_ANSWER, ..Self::new(config, leadership)? })
     }
 
+    /// The same connections, for requests that must not wait behind the others.
+    pub(crate) fn apart(&self) -> Self {
+        Self { in_flight: Arc::new(Semaphore::new(1)), ..self.clone() }
+    }
+
     /// The same connections, writing only while `leadership` holds.
     pub(crate) fn led_by(&self, leadership: Leadership) -> Self {
         Self { leadership, ..self.clone() }

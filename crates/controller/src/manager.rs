@@ -152,7 +152,7 @@ impl Manager {
         let ungated = Kube::new(config, Leadership::uncontested())?;
         let lease = Key::new(&settings.system_namespace, &lease_name(&providers, &settings));
         let election =
-            settings.leader_elect.then(|| Election::new(ungated.clone(), lease, settings.leader_elect_lease_duration));
+            settings.leader_elect.then(|| Election::new(ungated.apart(), lease, settings.leader_elect_lease_duration));
         let leadership = election.as_ref().map_or_else(Leadership::uncontested, Election::leadership);
         let kube = ungated.led_by(leadership.clone());
 

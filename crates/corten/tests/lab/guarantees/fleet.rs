@@ -64,9 +64,10 @@ impl Provider {
         }
     }
 
-    /// One of the control plane, which MAAS also puts in DNS.
+    /// It is of the control plane, which MAAS also puts in DNS, unless its name starts with `worker`.
     pub async fn add_machine(self, s: &Scenario, cluster: &str, machine: &str) {
-        let metadata = json!({ "name": machine, "labels": { "cluster.x-k8s.io/control-plane": "" } });
+        let labels = (!machine.starts_with("worker")).then(|| json!({ "cluster.x-k8s.io/control-plane": "" }));
+        let metadata = json!({ "name": machine, "labels": labels });
         let object = json!({ "kind": self.kind("Machine"), "metadata": metadata, "spec": self.spec(s) });
         s.api.play_machine(cluster, object, json!({})).await;
     }

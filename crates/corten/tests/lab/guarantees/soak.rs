@@ -1,6 +1,6 @@
 //! Clusters are scaled, rolled and deleted at random, while everything around the manager fails at random.
 //!
-//! A seed fixes every choice, though not how they interleave. `CORTEN_LONG_SOAK` makes it 10,000 life cycles.
+//! A seed fixes every choice, though not how they interleave.
 
 use std::{
     cell::{Cell, RefCell},
@@ -27,6 +27,8 @@ use tokio::{
 use super::fleet::{Provider, until_all_is_free};
 
 const LEASE: Duration = Duration::from_secs(4);
+/// The binary to run for 10,000 life cycles.
+const LONG: &str = "CORTEN_LONG_SOAK";
 const CLUSTERS: usize = 3;
 
 struct Soak<'a> {
@@ -70,7 +72,11 @@ impl Soak<'_> {
         if let Ok(Ok(all)) = timeout(*PATIENCE, machines.wait_for(|all| done(all.get(machine)))).await {
             return all.get(machine).cloned();
         }
-        panic!("{machine} is not {what}: {}", self.s.api.get(&self.provider.kind("Machine"), machine).await);
+        let waiting =
+            self.s.api.list("IPClaim").await.into_iter().filter(|it| condition(it, "Ready")["status"] != "True");
+        let shown =
+            Vec::from_iter([self.s.api.get(&self.provider.kind("Machine"), machine).await].into_iter().chain(waiting));
+        panic!("{machine} is not {what}: {}", Value::Array(shown));
     }
 
     async fn add(&self, cluster: &str, machine: String) -> Running {
@@ -100,7 +106,7 @@ impl Soak<'_> {
 
     /// One cluster after another.
     async fn churn(&self, lane: usize, mut random: StdRng) {
-        let mut names = (0..).map(|number| format!("n{lane}-{number}"));
+        let mut names = (0..).map(|number| format!("{}{lane}-{number}", if number % 12 == 1 { "n" } else { "worker" }));
         while self.cycles.get() < self.wanted {
             let (cluster, mut alive) = (names.next().unwrap(), Vec::new());
             self.provider.add_cluster(self.s, &cluster).await;
@@ -172,7 +178,13 @@ impl Soak<'_> {
         // Each comes once before any comes twice.
         let mut blows = Vec::new();
         while self.cycles.get() < self.wanted * 2 / 3 {
-            sleep(Duration::from_millis(random.random_range(1000..4000)) * if is_long() { 8 } else { 1 }).await;
+            for _ in 0..random.random_range(5..20) * if is_long() { 6 } else { 1 } {
+                for (replica, launch) in replicas.iter_mut().zip(&launches).filter(|(replica, _)| replica.has_exited())
+                {
+                    *replica = start(launch).await;
+                }
+                sleep(Duration::from_millis(200)).await;
+            }
             if blows.is_empty() {
                 blows = vec!["KILL", "TERM", "STOP", "API server"];
             }
@@ -191,9 +203,6 @@ impl Soak<'_> {
                     leader.signal(blow);
                     leader.exit().await;
                 }
-            }
-            for (replica, launch) in replicas.iter_mut().zip(&launches).filter(|(replica, _)| replica.has_exited()) {
-                *replica = start(launch).await;
             }
         }
         drop(replicas);
@@ -214,7 +223,7 @@ struct Record {
 }
 
 fn is_long() -> bool {
-    std::env::var_os("CORTEN_LONG_SOAK").is_some()
+    std::env::var_os(LONG).is_some()
 }
 
 async fn leads(manager: &Manager) -> bool {
@@ -224,10 +233,11 @@ async fn leads(manager: &Manager) -> bool {
 /// `short` and `long` are the servers of each cluster, and the life cycles.
 async fn soak(provider: Provider, tier: Tier, short: (usize, usize), long: (usize, usize)) {
     let (most, wanted) = if is_long() { long } else { short };
+    let corten = std::env::var(LONG).unwrap_or(crate::CORTEN.into());
     for seed in fuzz::seeds().rev().take(if std::env::var_os("CORTEN_SEEDS").is_some() { usize::MAX } else { 1 }) {
         let mut seeds = fuzz::random(seed);
         let mut random = || StdRng::seed_from_u64(seeds.random());
-        let mut s = Scenario::new(Arc::new(Lab::start(tier, crate::CORTEN.as_ref()).await.unwrap())).await;
+        let mut s = Scenario::new(Arc::new(Lab::start(tier, corten.as_ref()).await.unwrap())).await;
         s.launch = s.rack.serve_boots(s.launch.clone()).unwrap().args(["--log-level=warn"]);
         provider.add_servers(&s, most * CLUSTERS).await;
         let (cycles, machines, owners, record) = Default::default();
