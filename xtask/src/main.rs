@@ -132,7 +132,7 @@ fn e2e(arguments: &[String]) -> Result<()> {
         "crashes" => return long("crashes", "3", "CORTEN_EACH_STEP", "1".as_ref()),
         "soak" => {
             lab("release", "")?;
-            return long("soak", "4", "CORTEN_LONG_SOAK", &target_folder()?.join("release/corten"));
+            return long("soak", "2", "CORTEN_LONG_SOAK", &target_folder()?.join("release/corten"));
         }
         "oldest" => return long("older", "4", "CORTEN_TOOLS", &tools::install_oldest()?),
         _ => {}

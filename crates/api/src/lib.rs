@@ -25,7 +25,7 @@ pub mod validation;
 
 use corten_agent_protocol::{exact, is_default};
 pub(crate) use corten_api_macro::shape;
-pub use meta::{Key, Meta, ORIGINAL, Owner};
+pub use meta::{Key, Meta, ORIGINAL, Owner, RESTORED};
 pub use object::{Kind, NoStatus, Object, Resource, Spec};
 pub use tags::Tags;
 

@@ -7,8 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Kind, Tags, is_default, shape};
 
-/// The UID that an object had when corten first held it.
+/// The [`Meta::incarnation`] that corten last knew an object's server in.
 pub const ORIGINAL: &str = "corten/uid";
+/// Given a new value by the operator after an etcd snapshot is restored, which keeps every UID.
+pub const RESTORED: &str = "corten/restored";
 
 /// Leaves out `managedFields`, which is most of a typical object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -81,7 +83,12 @@ impl Meta {
 
     /// Whether it was made from another object that corten had worked on, as a restore or a move does.
     pub fn is_copy(&self) -> bool {
-        self.annotation(ORIGINAL).is_some_and(|uid| uid != self.uid)
+        self.annotation(ORIGINAL).is_some_and(|known| known != self.incarnation())
+    }
+
+    /// Changes with each restore or move.
+    pub fn incarnation(&self) -> String {
+        self.uid.clone() + self.annotation(RESTORED).unwrap_or_default()
     }
 
     /// The name of an annotation that starts so.

@@ -181,8 +181,9 @@ impl<B: Backend> Controller<B> {
                 Err(wait) => Err(wait),
             };
         pass.condition(NODE_LINKED, linked.as_ref().map(drop));
-        if let Err(wait) = &linked {
-            pass.retry_later(wait);
+        match &linked {
+            Ok(_) => pass.take_as_original().await?,
+            Err(wait) => pass.retry_later(wait),
         }
 
         if stored.is_none() {

@@ -50,7 +50,7 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
             patch["metadata"]["finalizers"] = present.chain([finalizer]).collect();
         }
         if self.lacks_mark() {
-            patch["metadata"]["annotations"][ORIGINAL] = json!(self.object.metadata.uid);
+            patch["metadata"]["annotations"][ORIGINAL] = json!(self.object.metadata.incarnation());
         }
         self.object = self.cache.patch(&self.object.metadata, Patch::Merge(patch)).await.map_err(gone_is_outdated)?;
         Ok(())
@@ -87,6 +87,12 @@ impl<S: Spec<Status: Conditioned>> Pass<S> {
             return Ok(());
         }
         self.patch(json!({ "metadata": { "annotations": { name: value } } })).await
+    }
+
+    /// Ends its being a [copy](corten_api::Meta::is_copy), once what that put in doubt has been seen to.
+    pub async fn take_as_original(&mut self) -> Result<(), Error> {
+        let meta = &self.object.metadata;
+        if meta.is_copy() { self.annotate(ORIGINAL, Some(&meta.incarnation())).await } else { Ok(()) }
     }
 
     fn lacks_mark(&self) -> bool {

@@ -101,11 +101,13 @@ impl<K: HostKind> Life<K> {
         asked.is_deleting &= hold.is_none();
         let is_busy = record.enrolled && record.phase.is_passing() && !memory.was_in_trouble;
         let is_detached = asked.detached.as_ref().is_some_and(|arguments| !is_busy || arguments["force"] == true);
-        if !record.uid.is_empty() && record.uid != meta.uid {
+        let incarnation = meta.incarnation();
+        let is_known = record.uid == incarnation;
+        if !record.uid.is_empty() && !is_known {
             record.is_unaccounted = !matches!(record.phase, Phase::Provisioning | Phase::Provisioned);
         }
-        if record.uid != meta.uid || is_detached {
-            record.uid = meta.uid.clone();
+        if !is_known || is_detached {
+            record.uid = incarnation;
             record.lose_sight();
             (memory.link, memory.reading) = (None, None);
         }
@@ -132,6 +134,11 @@ impl<K: HostKind> Life<K> {
             );
         }
         self.show_quarantine(pass, &record, &state);
+        if pass.object.status.conditions().is_true(UNACCOUNTED) == record.is_unaccounted {
+            pass.take_as_original().await?;
+        } else if pass.object.metadata.is_copy() {
+            pass.wake_in(Duration::ZERO);
+        }
         if record.is_unaccounted {
             let message = "The host is from a backup, and its server may have been installed since. No Metal3Machine beside it gets an address before it is off";
             pass.set_condition(UNACCOUNTED, true, "Restored", message);

@@ -189,7 +189,7 @@ impl Record {
 
     /// The object's own record, for what goes by the cache. A copy's boot is over.
     pub(crate) fn own(meta: &Meta) -> Option<Self> {
-        Self::of(meta)?.ok().filter(|record| record.uid == meta.uid)
+        Self::of(meta)?.ok().filter(|record| record.uid == meta.incarnation())
     }
 
     /// Drops what holds only while we have been watching the server.

@@ -320,10 +320,7 @@ impl Rules for TenantControlPlaneSpec {
         for (field, value) in
             [("dataStoreSchema", &spec.data_store_schema), ("dataStoreUsername", &spec.data_store_username)]
         {
-            let plain = |name: &str| {
-                name != "root" && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-            };
-            if non_empty(value).is_some_and(|name| !plain(name)) {
+            if non_empty(value).is_some_and(|name| !is_storage_name(name)) {
                 findings.refuse(format!("spec.{field}"), "may hold only letters, digits and -._ and may not be root");
             }
         }
@@ -345,4 +342,9 @@ impl Rules for TenantControlPlaneSpec {
             findings.immutable("spec.networkProfile.clusterDomain", &before.domain, &after.domain);
         }
     }
+}
+
+/// For a schema or a user. A schema is also the name of a role, and etcd's `root` may do anything.
+pub fn is_storage_name(name: &str) -> bool {
+    !["", "root"].contains(&name) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }

@@ -22,6 +22,8 @@ pub struct Hosts {
     pub kept_by_cluster: Index<Host>,
     by_machine: Index<Host>,
     unaccounted: Index<Host>,
+    /// Restored machines that had run, and whose Nodes have not been seen since.
+    unconfirmed: Index<Metal3Machine>,
 }
 
 impl Hosts {
@@ -37,11 +39,16 @@ impl Hosts {
                 Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name)))
             }),
             unaccounted: cache.index(|host| {
-                let is_unread =
-                    host.metadata.is_copy() && host.state().is_empty() && !host.has_image() && defect(host).is_none();
+                let is_stale = host.state().is_empty() || host.metadata.annotation(corten_api::RESTORED).is_some();
+                let is_unread = host.metadata.is_copy() && is_stale && !host.has_image() && defect(host).is_none();
                 Vec::from_iter(
                     (is_unread || host.status.conditions.is_true(UNACCOUNTED)).then(|| host.metadata.sibling("")),
                 )
+            }),
+            unconfirmed: wiring.cache::<Metal3Machine>().index(|machine| {
+                let is_in_doubt =
+                    machine.metadata.is_copy() && corten_api::non_empty(&machine.spec.provider_id).is_some();
+                Vec::from_iter(is_in_doubt.then(|| machine.metadata.sibling("")))
             }),
             cache,
         }
@@ -58,6 +65,15 @@ impl Hosts {
             let message = format!(
                 "Host {} was restored as unused, and its server has not been seen off since, so it may have any free address. Power it off, or detach the host",
                 host.metadata.name
+            );
+            Err(Wait::fault("WaitingForRestore", message))
+        })?;
+        let first =
+            self.unconfirmed.scan(&machine.sibling(""), waker, |machines| Some(machines.next()?.metadata.name.clone()));
+        first.map_or(Ok(()), |name| {
+            let message = format!(
+                "Metal3Machine {name} was restored, and its Node has not been seen since, so its host may run a newer system with any free address. Delete its Machine, or, if you know better, remove its annotation {}",
+                corten_api::ORIGINAL
             );
             Err(Wait::fault("WaitingForRestore", message))
         })

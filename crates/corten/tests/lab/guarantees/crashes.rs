@@ -136,8 +136,10 @@ impl Life {
         let all_in_one = faults.map(async |fault| {
             let missed = self.run(fault, steps.clone()).await.to_strike;
             println!("{self:?}, {fault:?}: struck {} of {} steps in one run", steps.len() - missed.len(), steps.len());
-            // A manager that was struck may need fewer writes of a status.
-            assert!(missed.len() * 3 <= steps.len(), "{fault:?} missed {missed:?}");
+            // A manager that was struck may merge writes to Kubernetes, or be spared a repeated call.
+            let is_spared =
+                |(sort, before): &Step| *before > 0 || sort.starts_with("kubernetes") && sort.ends_with("true");
+            assert!(missed.len() * 3 <= steps.len() && missed.iter().all(is_spared), "{fault:?} missed {missed:?}");
         });
         futures::future::join_all(all_in_one).await;
 
@@ -150,6 +152,7 @@ impl Life {
             });
             let struck = runs.buffer_unordered(4).filter(|struck| std::future::ready(*struck)).count().await;
             println!("{self:?}: killed in {struck} of {} runs of their own", steps.len() * 2);
+            assert!(struck * 10 >= steps.len() * 2 * 8);
         }
     }
 }

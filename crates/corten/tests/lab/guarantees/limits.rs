@@ -50,24 +50,19 @@ async fn webhooks_and_agents_cannot_send_too_much() {
     let s = site(&[&format!("--webhook-port={port}")]).await;
     let client = corten_lab::http().pool_max_idle_per_host(0).tls_danger_accept_invalid_certs(true).build().unwrap();
     let machine = "infrastructure-cluster-x-k8s-io-v1beta2-metal3machine";
-    for (port, path, length) in [
-        (port, format!("validate-{machine}"), 8 << 20),
-        (port, format!("convert-{machine}"), 97 << 20),
-        (s.rack.ports[1], "agent".into(), 8 << 20),
-    ] {
-        let send = async |length| {
+    for (port, path, limit) in
+        [(port, format!("validate-{machine}"), 7 << 20), (s.rack.ports[1], "agent".into(), 160 << 10)]
+    {
+        for (length, status) in [(limit, 400), (limit + 1, 413)] {
             let request = client.post(format!("https://127.0.0.1:{port}/{path}")).bearer_auth("none");
-            request
-                .header("content-type", "application/json")
-                .body(vec![b' '; length])
-                .send()
-                .await
-                .map(|it| it.status().as_u16())
-        };
-        // It may close the connection before all has been sent.
-        assert!(send(length).await.ok().is_none_or(|status| [403, 413].contains(&status)), "{path}");
-        assert!([400, 403].contains(&send(1).await.unwrap()), "{path}");
+            let answer = request.header("content-type", "application/json").body(vec![b' '; length]).send().await;
+            assert_eq!(answer.unwrap().status(), status, "{path}");
+        }
     }
+    // Its length alone is enough.
+    let endless = reqwest::Body::wrap_stream(futures::stream::pending::<std::io::Result<Vec<u8>>>());
+    let request = client.post(format!("https://127.0.0.1:{port}/convert-{machine}")).header("content-length", 97 << 20);
+    assert_eq!(request.body(endless).send().await.unwrap().status(), 413);
     s.finish().await;
 }
 

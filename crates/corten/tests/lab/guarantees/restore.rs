@@ -152,6 +152,11 @@ async fn finalizers_and_owners_come_back_and_then_no_version_changes() {
     s.finish().await;
 }
 
+async fn until_held_back(s: &Scenario, machine: &str, why: &str) {
+    let says = |it: &Value| corten_lab::condition(it, "Ready")["message"].as_str().is_some_and(|it| it.contains(why));
+    assert!(s.api.until("Metal3Machine", machine, says).await["status"]["renderedData"].is_null());
+}
+
 /// As a backup tool does it, with the manager running.
 async fn restore(api: &Api, backup: &Objects, seed: u64) {
     let mut objects = Vec::from_iter(backup.values().cloned());
@@ -210,10 +215,7 @@ async fn a_stale_backup_in_any_order_touches_no_server_and_reissues_nothing() {
         // The late server has an address that the backup calls free.
         let newer = machine(&s, Provider::Metal3, "newer");
         Provider::Metal3.add_machine(&s, "metal3", &newer).await;
-        let names_the_host = |it: &Value| {
-            corten_lab::condition(it, "Ready")["message"].as_str().is_some_and(|it| it.contains("restored as unused"))
-        };
-        s.api.until("Metal3Machine", &newer, names_the_host).await;
+        until_held_back(&s, &newer, "restored as unused").await;
         s.settles().await;
 
         for (provider, machine, server) in &running {
@@ -236,9 +238,10 @@ async fn a_stale_backup_in_any_order_touches_no_server_and_reissues_nothing() {
         s.maas.edit(|state| state.free(strays[0]));
         s.rack.servers().iter().filter(|it| it.name == *strays[1]).for_each(|server| server.bmc.set_power(false));
         s.api.annotate(HOST, strays[1], "corten/may-erase", Some("yes")).await;
-        s.api
-            .until("Metal3Machine", &newer, |it| !names_the_host(it) && it["status"]["renderedData"].is_object())
-            .await;
+        let gone = machine(&s, Provider::Metal3, "gone");
+        until_held_back(&s, &newer, &format!("{gone} was restored")).await;
+        Provider::Metal3.remove(&s, "Machine", &gone).await;
+        s.api.until("Metal3Machine", &newer, |it| it["status"]["renderedData"].is_object()).await;
         s.finish().await;
     }
 }
@@ -256,5 +259,32 @@ async fn a_manager_notices_that_the_api_servers_storage_has_gone_back_in_time() 
     s.lab.go_back_to(&snapshot).await.unwrap();
     crate::ipam::add_pool(&s, "new", json!({ "pools": [{ "subnet": "10.0.1.0/24" }] })).await;
     s.api.until_ready("IPPool", "new").await;
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn after_an_etcd_snapshot_a_server_that_was_installed_since_keeps_running_with_its_address() {
+    let (mut s, provider) = (Scenario::new(crate::private_lab().await).await, Provider::Metal3);
+    // So that the snapshot has a server which corten has left on, and may stop.
+    s.start_booting(&["--agent-linger=1h"]).await;
+    provider.add_servers(&s, 2).await;
+    provider.add_cluster(&s, "metal3").await;
+    s.api.until_all(HOST, |all| all.iter().all(|host| host["status"]["provisioning"]["state"] == "available")).await;
+    s.settles().await;
+    s.kill();
+    let snapshot = s.lab.snapshot().await.unwrap();
+    s.start().await;
+    let late = run(&s, provider, "late").await;
+    let running = provider.running(&s, &late);
+    s.kill();
+
+    s.lab.go_back_to(&snapshot).await.unwrap();
+    s.kubectl(&["annotate", "bmh,physicalhost,metal3machine", "--all", "--overwrite", "corten/restored=1"]).await;
+    provider.add_machine(&s, "metal3", "newer").await;
+    s.start().await;
+    until_held_back(&s, "newer", "restored as unused").await;
+    s.api.until_reason(HOST, &running.as_ref().unwrap().0, "ConsentNeeded").await;
+    s.settles().await;
+    assert_eq!((provider.running(&s, &late), s.api.list("IPAddress").await.len()), (running, 0));
     s.finish().await;
 }

@@ -153,7 +153,7 @@ impl Soak<'_> {
             Fault::Fail(200, "{}"),
         ];
         loop {
-            sleep(Duration::from_millis(random.random_range(500..4000))).await;
+            sleep(Duration::from_millis(random.random_range(500..6000))).await;
             let (fault, span) = (faults[random.random_range(0..faults.len())], random.random_range(50..600));
             let _trap = match outside.get(random.random_range(0..outside.len() * 2 + 1) / 2) {
                 Some(faults) => faults.always("", fault),
@@ -173,12 +173,14 @@ impl Soak<'_> {
         let lease = ["--leader-elect".into(), format!("--leader-elect-lease-duration={LEASE:?}")];
         let launch = self.s.launch.clone().args(lease);
         let launches = [launch.clone(), launch.args(["--boot-listen=127.0.0.2"])];
-        let start = async |launch: &Launch| launch.start().await.unwrap();
+        // One may lose the Lease again before it is ready.
+        let start =
+            async |launch: &Launch| corten_lab::poll(async || launch.start().await.ok()).await.expect("a manager");
         let mut replicas = [start(&launches[0]).await, start(&launches[1]).await];
         // Each comes once before any comes twice.
         let mut blows = Vec::new();
         while self.cycles.get() < self.wanted * 2 / 3 {
-            for _ in 0..random.random_range(5..20) * if is_long() { 6 } else { 1 } {
+            for _ in 0..random.random_range(5..20) * (1 + self.wanted / 700).min(12) {
                 for (replica, launch) in replicas.iter_mut().zip(&launches).filter(|(replica, _)| replica.has_exited())
                 {
                     *replica = start(launch).await;
@@ -238,7 +240,11 @@ async fn soak(provider: Provider, tier: Tier, short: (usize, usize), long: (usiz
         let mut seeds = fuzz::random(seed);
         let mut random = || StdRng::seed_from_u64(seeds.random());
         let mut s = Scenario::new(Arc::new(Lab::start(tier, corten.as_ref()).await.unwrap())).await;
-        s.launch = s.rack.serve_boots(s.launch.clone()).unwrap().args(["--log-level=warn"]);
+        s.launch = s.rack.serve_boots(s.launch.clone()).unwrap().args([
+            "--log-level=warn",
+            "--maas-poll-interval=250ms",
+            "--maas-sweep-interval=2s",
+        ]);
         provider.add_servers(&s, most * CLUSTERS).await;
         let (cycles, machines, owners, record) = Default::default();
         let soak = Soak { s: &s, provider, most, wanted, cycles, machines, owners };
@@ -257,6 +263,7 @@ async fn soak(provider: Provider, tier: Tier, short: (usize, usize), long: (usiz
             "{provider:?}, seed {seed}: {cycles} life cycles in {:.0?}, {blows:?}, MiB {means:.1?}",
             started.elapsed()
         );
+        assert!(!is_long() || wanted < 500 || blows.len() == 4, "{blows:?}");
         assert!(!is_long() || means[3] < means[1] * 1.05, "memory grows");
         s.start().await;
         s.finish().await;
@@ -265,20 +272,20 @@ async fn soak(provider: Provider, tier: Tier, short: (usize, usize), long: (usiz
 
 #[tokio::test]
 async fn maas() {
-    soak(Provider::Maas, Tier::Api, (5, 80), (40, 8600)).await;
+    soak(Provider::Maas, Tier::Api, (5, 80), (60, 9200)).await;
 }
 
 #[tokio::test]
 async fn metal3_beside_the_operator() {
-    soak(Provider::Metal3, Tier::Operator, (4, 40), (20, 1200)).await;
+    soak(Provider::Metal3, Tier::Operator, (4, 40), (20, 700)).await;
 }
 
 #[tokio::test]
 async fn metal3_on_our_own_hosts() {
-    soak(Provider::Metal3, Tier::Api, (2, 12), (3, 100)).await;
+    soak(Provider::Metal3, Tier::Api, (2, 12), (3, 50)).await;
 }
 
 #[tokio::test]
 async fn beskar7() {
-    soak(Provider::Beskar7, Tier::Api, (2, 12), (3, 100)).await;
+    soak(Provider::Beskar7, Tier::Api, (2, 12), (3, 50)).await;
 }

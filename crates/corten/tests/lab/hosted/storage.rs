@@ -231,3 +231,36 @@ async fn a_tenant_finds_its_data_and_ca_after_a_replace_and_after_a_deletion_tha
     assert!(!site.root().has_keys("/t/").await.unwrap());
     site.s.finish().await;
 }
+
+#[tokio::test]
+async fn an_edited_record_gets_no_certificate_for_root_or_for_another_tenant() {
+    let site = Site::new(Tier::Api).await;
+    let api = &site.s.api;
+    let mut records = Vec::new();
+    for name in ["victim", "t"] {
+        add(&site, name, name).await;
+        api.until_reason(TENANT, name, "WaitingForPods").await;
+        let tenant = api.get(TENANT, name).await;
+        records.push(
+            serde_json::from_str::<serde_json::Value>(
+                tenant["metadata"]["annotations"]["corten/tenant"].as_str().unwrap(),
+            )
+            .unwrap(),
+        );
+    }
+    let certificate = site.secret("t-datastore-certificate", "server.crt").await;
+    for (field, value, reason) in [
+        ("user", json!("root"), "TenantRecordUnreadable"),
+        ("user", records[0]["user"].clone(), "DataStoreClash"),
+        ("schema", json!("root"), "TenantRecordUnreadable"),
+        ("schema", json!("victim"), "DataMissing"),
+    ] {
+        let mut forged = records[1].clone();
+        forged[field] = value;
+        api.annotate(TENANT, "t", "corten/tenant", Some(&forged.to_string())).await;
+        api.until_reason(TENANT, "t", reason).await;
+    }
+    assert!(site.secret("t-datastore-certificate", "server.crt").await == certificate);
+    assert!(as_tenant(&site, "t").await.has_keys("/victim/").await.is_err());
+    site.s.finish().await;
+}

@@ -46,7 +46,7 @@ pub struct Tenants {
 #[derive(Default)]
 pub struct Memory {
     /// The connection through which, and the ID under which, its share of the datastore was last found in order.
-    checked_store: Option<(Arc<Store>, String)>,
+    checked_store: Option<(Arc<Store>, [String; 3])>,
     inside: inside::Memory,
 }
 
@@ -169,6 +169,13 @@ impl Tenants {
             Some(stored) => Record { id: stored.id, ..wanted },
             None => wanted,
         };
+        // The tenant's user can edit the record, and gets a certificate for whomever it names.
+        let place = [&record.id, &record.schema, &record.user].map(String::clone);
+        if !place[1..].iter().all(|name| corten_api::steward::is_storage_name(name)) {
+            let message =
+                "The tenant's record names a schema or a user that no tenant may have; restore it from a backup";
+            return Err(Wait::fault("TenantRecordUnreadable", message));
+        }
         let store = self.stores.get(&record.data_store, &pass.waker).await?;
         let is_running = self.deployments.peek(&key).is_some_and(|it| it.0.rest["spec"]["replicas"] != 0);
         let is_starting =
@@ -177,7 +184,7 @@ impl Tenants {
             && memory
                 .checked_store
                 .as_ref()
-                .is_some_and(|(checked, id)| Arc::ptr_eq(checked, &store) && *id == record.id)
+                .is_some_and(|(checked, known)| Arc::ptr_eq(checked, &store) && *known == place)
         {
             return Ok((record, store));
         }
@@ -195,7 +202,7 @@ impl Tenants {
         let made_by_steward =
             object.status.storage["setup"]["schema"] == record.schema.as_str() && record.running.is_some();
         store.claim(&record, &key, made_by_steward).await.inspect_err(|wait| pass.retry_later(wait))?;
-        memory.checked_store = Some((store.clone(), record.id.clone()));
+        memory.checked_store = Some((store.clone(), place));
         Ok((record, store))
     }
 
