@@ -18,12 +18,13 @@ use corten_lab::{
 use serde_json::json;
 
 /// Each is given to a peer whose help names it.
-const TUNING: [&str; 6] = [
+const TUNING: [&str; 7] = [
     "--kube-api-qps=5000",
     "--kube-api-burst=10000",
     "--clustercache-client-qps=5000",
     "--clustercache-client-burst=10000",
-    "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
+    "--skip-crd-migration-phases=StorageVersionMigration",
+    "--skip-crd-migration-phases=CleanupManagedFields",
     "--diagnostics-address=0",
 ];
 

@@ -51,9 +51,8 @@ impl Fleet {
         self.api
             .play_cluster(json!({ "kind": "Metal3Cluster", "metadata": { "name": name }, "spec": endpoint }), json!({}))
             .await;
-        let ready = json!({ "type": "InfrastructureReady", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2000-01-01T00:00:00Z" });
-        let status = json!({ "initialization": { "infrastructureProvisioned": true, "controlPlaneInitialized": true }, "conditions": [ready] });
-        self.api.set_status("Cluster", name, status).await;
+        let stages = json!({ "infrastructureProvisioned": true, "controlPlaneInitialized": true });
+        self.api.set_status("Cluster", name, reached(stages, "InfrastructureReady")).await;
         let metadata =
             json!({ "name": format!("{name}-kubeconfig"), "labels": { "cluster.x-k8s.io/cluster-name": name } });
         self.api
@@ -78,6 +77,8 @@ impl Fleet {
         });
         let machine = json!({ "kind": MACHINE, "metadata": { "name": format!("m{number}") }, "spec": spec });
         self.api.play_machine(cluster, machine, json!({})).await;
+        let status = reached(json!({ "bootstrapDataSecretCreated": true }), "BootstrapReady");
+        self.api.set_status("Machine", &format!("m{number}"), status).await;
     }
 
     async fn with_machines(lab: &Arc<Lab>, namespace: &str, size: usize) -> Self {
@@ -117,6 +118,12 @@ impl Fleet {
     }
 }
 
+/// A status of Cluster API's. The Go provider reads the older condition.
+fn reached(initialization: Value, condition: &str) -> Value {
+    let conditions = json!([{ "type": condition, "status": "True", "lastTransitionTime": "2000-01-01T00:00:00Z" }]);
+    json!({ "initialization": initialization, "deprecated": { "v1beta1": { "conditions": conditions } } })
+}
+
 pub async fn claims(contender: Contender<'_>, corten: &Path, size: usize) -> Result<()> {
     let site = contender.lab(Tier::Api, corten, format!("IPAM, {size} claims")).await?;
     let fleet = Fleet::new(&site.lab, "default").await;
@@ -130,6 +137,8 @@ pub async fn machines(contender: Contender<'_>, corten: &Path, size: usize) -> R
     let (lab, fleet) = (&site.lab, Fleet::with_machines(&site.lab, "default", size).await);
     if !contender.is_ours() {
         let programs = fleet.build(lab, contender, MACHINE, size).await?;
+        let plan = "takeover --providers=metal3,ipam --already-stopped";
+        tokio::task::block_in_place(|| commands::time(lab.command().as_std_mut(), plan))?;
         return fleet.delete(&programs, MACHINE).await;
     }
 

@@ -135,13 +135,16 @@ async fn collect(
     done: impl Fn(Option<&Value>) -> bool,
 ) -> Result<Vec<(Instant, Option<Value>)>> {
     let mut seen = std::collections::HashMap::new();
-    let visit = |name: &str, object: Option<Value>| {
+    let mut visit = |name: &str, object: Option<Value>| {
         if !name.is_empty() && done(object.as_ref()) {
             seen.entry(name.to_owned()).or_insert((Instant::now(), object));
         }
         (seen.len() == count).then_some(())
     };
-    api.follow(kind, visit).await?;
+    // A watch that falls behind is ended.
+    while let Err(error) = api.follow(kind, &mut visit).await {
+        anyhow::ensure!(error.to_string().contains("Expired"), error);
+    }
     Ok(seen.into_values().collect())
 }
 
@@ -149,18 +152,21 @@ async fn collect(
 async fn delete_all(api: &Api, kind: &str) -> Result<Duration> {
     let (all, start) = (api.list(kind).await, Instant::now());
     let delete = for_each(all.len(), async |number| api.delete(kind, corten_lab::name(&all[number])).await);
-    let (mut left, mut listed) = (std::collections::HashSet::new(), false);
-    let gone = api.follow(kind, |name, object| {
-        listed |= name.is_empty();
-        if object.is_some() && !name.is_empty() {
-            left.insert(name.to_owned())
-        } else {
-            left.remove(name)
-        };
-        (listed && left.is_empty()).then_some(())
-    });
-    let (gone, ()) = tokio::join!(gone, delete);
-    gone.map(|()| start.elapsed())
+    let gone = async {
+        loop {
+            let (mut left, mut listed) = (std::collections::HashSet::new(), false);
+            let visit = |name: &str, object: Option<Value>| {
+                listed |= name.is_empty();
+                _ = if object.is_some() { left.insert(name.to_owned()) } else { left.remove(name) };
+                (listed && left.is_empty()).then_some(())
+            };
+            match api.follow(kind, visit).await {
+                Err(error) if error.to_string().contains("Expired") => {}
+                ended => return ended,
+            }
+        }
+    };
+    tokio::join!(gone, delete).0.map(|()| start.elapsed())
 }
 
 /// Running totals. Requests are the API server's own count, less the lab's, so that they hold for any program.
