@@ -247,8 +247,12 @@ impl Api {
         }
         loop {
             let path = format!("{}?watch=1&resourceVersion={version}", self.path(kind));
-            let (mut response, mut buffer) =
-                (self.request(Method::GET, &path).send().await?.error_for_status()?, Vec::new());
+            let response = self.request(Method::GET, &path).send().await?;
+            if response.status() == 429 {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+            let (mut response, mut buffer) = (response.error_for_status()?, Vec::new());
             while let Some(chunk) = response.chunk().await? {
                 buffer.extend_from_slice(&chunk);
                 while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {

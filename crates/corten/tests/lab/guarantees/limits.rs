@@ -70,7 +70,7 @@ async fn webhooks_and_agents_cannot_send_too_much() {
 async fn fuzzed_tftp_gets_nothing_but_ipxe() {
     let port = free_port();
     let s = site(&[&format!("--tftp-port={port}")]).await;
-    let (request, mut answer) = (b"\0\x01ipxe.efi\0octet\0blksize\01468\0tsize\00\0", [0; 2048]);
+    let (request, mut answer) = (b"\0\x01ipxe.efi\0octet\0blksize\x001468\0tsize\x000\0", [0; 2048]);
     let connect = async || {
         let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
         socket.connect(("127.0.0.1", port)).await.map(|()| socket).unwrap()
@@ -83,7 +83,7 @@ async fn fuzzed_tftp_gets_nothing_but_ipxe() {
         }
     }
     for (request, expected) in [
-        (&request[..], &b"\0\x06blksize\01400\0tsize\016384\0"[..]),
+        (&request[..], &b"\0\x06blksize\x001400\0tsize\x0016384\0"[..]),
         (b"\0\x01ticket\0octet\0", b"\0\x05\0\x01no such file\0"),
     ] {
         let socket = connect().await;
