@@ -137,7 +137,7 @@ impl<K: HostKind> Life<K> {
         if pass.object.status.conditions().is_true(UNACCOUNTED) == record.is_unaccounted {
             pass.take_as_original().await?;
         } else if pass.object.metadata.is_copy() {
-            pass.wake_in(Duration::ZERO);
+            pass.wake_in(self.fleet.settings.bmc_step_interval);
         }
         if record.is_unaccounted {
             let message = "The host is from a backup, and its server may have been installed since. No Metal3Machine beside it gets an address before it is off";

@@ -20,6 +20,9 @@ use serde_json::json;
 
 use super::fleet::{Provider, until_all_is_free};
 
+/// More life cycles would starve each other past the lab's patience.
+static AT_ONCE: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2);
+
 #[derive(Clone, Copy, Debug)]
 enum Life {
     Machine(Provider),
@@ -130,6 +133,7 @@ impl Life {
     }
 
     async fn survives(self) {
+        let _turn = AT_ONCE.acquire().await;
         let steps = self.run(Fault::DropRequest, BTreeSet::new()).await.met;
         assert!(steps.len() > 3, "{steps:?}");
         let faults = [Fault::HoldRequest, Fault::HoldReply, Fault::DropRequest, Fault::DropReply];

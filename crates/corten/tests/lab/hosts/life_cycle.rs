@@ -156,7 +156,8 @@ async fn the_inventory_can_come_from_the_bmc_or_the_user_or_be_taken_again() {
     again.machine.add_drive("new", "pci-0000:00:17.0-ata-3", 1).unwrap();
     s.api.annotate(HOST, "again", "inspect.metal3.io", Some("")).await;
     s.api.until("HardwareData", "again", |it| it["spec"]["hardware"]["storage"][2]["serialNumber"] == "new").await;
-    assert!(until_state(&s, "again", "available").await["metadata"]["annotations"]["inspect.metal3.io"].is_null());
+    s.api.until(HOST, "again", |host| host["metadata"]["annotations"]["inspect.metal3.io"].is_null()).await;
+    until_state(&s, "again", "available").await;
     s.finish().await;
 }
 

@@ -132,11 +132,11 @@ async fn a_secret_that_is_no_longer_named_is_let_go() {
 #[tokio::test]
 async fn the_usual_proxy_variables_are_honoured() {
     let mut s = cluster(1).await;
-    // The simulator answers whichever host is asked for, so it can be its own proxy.
+    // The simulator answers whichever host is asked for, so it can be its own proxy. Nothing else leads to it.
     let proxy = s.maas.url.replace("/MAAS", "");
     s.start_with(|launch| launch.env("MAAS_ENDPOINT", "http://localhost:9/MAAS").env("HTTP_PROXY", &proxy)).await;
     running(&s, "m", json!({})).await;
-    assert_eq!(s.maas.faults.calls("http://localhost:9/MAAS op=allocate").len(), 1);
+    assert_eq!(s.maas.faults.calls("op=allocate").len(), 1);
     s.finish().await;
 }
 
