@@ -104,7 +104,7 @@ impl<H: Resource> Offer<H> {
             );
             return Err(Wait::fault("HostLost", message));
         }
-        let (meta, mut contested, mut skipped) = (&pass.object.metadata, self.contested.lock(), false);
+        let (mut contested, mut skipped) = (self.contested.lock(), false);
         let earlier = self.annotated(meta).and_then(|key| self.cache.peek(&key));
         let mut look = |group: &str, waker: &Waker| {
             // The host of an earlier attempt comes first, since that attempt may yet turn out to have succeeded.

@@ -4,7 +4,7 @@ use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use corten_lab::{
-    Lab, memory, poll,
+    Lab, poll,
     rack::{Profile, Rack, disks},
     scratch,
 };
@@ -12,7 +12,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{contender::launch, for_each, show, show_spread, show_usage};
+use super::{contender::launch, for_each, peak_memory, show, show_spread, show_usage};
 
 /// From 16 callers at once.
 pub async fn webhooks(lab: &Lab, calls: usize) -> Result<()> {
@@ -77,7 +77,7 @@ pub async fn secrets(lab: &Lab, count: usize) -> Result<()> {
     let mut manager = launch(lab)?.start().await?;
     let resident = async |what: &str, process: u32| {
         sleep(Duration::from_secs(2)).await;
-        memory(process, "VmHWM").map(|peak| show(what, format!("{peak:.1} MiB"))).context("no VmHWM")
+        peak_memory(process).map(|peak| show(what, format!("{peak:.1} MiB"))).context("no VmHWM")
     };
     resident("Before", manager.id()).await?;
     for_each(count, async |number| {

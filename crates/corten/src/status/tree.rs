@@ -310,7 +310,7 @@ impl<'a> Tree<'a> {
     fn claim(&self, claim: &Seen) -> Line {
         let address = claim
             .metadata
-            .annotation("corten/address")
+            .annotation(corten_ipam::RECORD)
             .unwrap_or(text(either(&claim.status, &["/address/name", "/addressRef/name"])));
         let pool = used(&claim.spec["poolRef"]).or(Use::of(IPPool::KIND.name, text(&claim.spec["pool"]["name"])));
         Line { uses: Vec::from_iter(pool), ..self.place(claim).detail([address]) }

@@ -10,6 +10,7 @@ mod pool;
 
 use std::sync::Arc;
 
+pub use book::RECORD;
 use corten_api::{
     Resource,
     ipam::{CapiAddress, CapiClaim, IPAddress, IPClaim, IPPool},
