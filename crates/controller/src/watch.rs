@@ -131,7 +131,9 @@ impl Watch<'_> {
             Some(position) => position,
             None => position.insert(self.list(kind, sink).await?),
         };
-        self.watch(kind, position, sink).await
+        // Only a watch that was cut short can have missed a restart.
+        while self.watch(kind, position, sink).await? {}
+        Ok(())
     }
 
     /// After its storage is restored, an API server accepts a watch from the future, and drops every event before it.
@@ -166,7 +168,8 @@ impl Watch<'_> {
         }
     }
 
-    async fn watch(&self, kind: Kind, position: &mut String, sink: &mut impl FnMut(Event)) -> Result<(), Error> {
+    /// Returns whether it ran for its whole time.
+    async fn watch(&self, kind: Kind, position: &mut String, sink: &mut impl FnMut(Event)) -> Result<bool, Error> {
         #[derive(Deserialize)]
         struct Line<'a> {
             r#type: &'a str,
@@ -174,13 +177,14 @@ impl Watch<'_> {
         }
         let options = format!("watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}");
         let path = format!("{}&{options}&resourceVersion={position}", self.selection.path(kind));
+        let started = Instant::now();
         let mut stream = pin!(self.kube.stream(&path, &self.detail.accept("")).await?);
         sink(Event::Serving(kind));
         loop {
             let (mut text, mut limited) = (String::new(), (&mut stream).take(LONGEST_EVENT));
-            let Ok(read) = timeout(SILENCE, limited.read_line(&mut text)).await else { return Ok(()) };
+            let Ok(read) = timeout(SILENCE, limited.read_line(&mut text)).await else { return Ok(false) };
             if read.map_err(|error| Error::Unreachable(error.to_string()))? == 0 {
-                return Ok(());
+                return Ok(started.elapsed().as_secs() >= WATCH_SECONDS);
             }
             let line: Line = serde_json::from_str(&text)?;
             match line.r#type {

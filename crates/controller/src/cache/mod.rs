@@ -84,7 +84,8 @@ impl<K: Resource> Cache<K> {
     /// Reads an object, and wakes `waker` when it appears, changes or goes.
     pub fn get(&self, key: &Key, waker: &Waker) -> Option<Arc<K>> {
         let mut store = self.0.store.lock();
-        store.interests.add(Topic::Object(key.clone()), waker);
+        let topic = Topic::Object(store.own_copy(key));
+        store.interests.add(topic, waker);
         store.objects.get(key).cloned()
     }
 
@@ -282,9 +283,8 @@ impl<K: Resource> Index<K> {
     /// Like `get`, without copying. `read` must not use the cache.
     pub fn scan<T>(&self, value: &Key, waker: &Waker, read: impl FnOnce(&mut dyn Iterator<Item = &Arc<K>>) -> T) -> T {
         let store = &mut *self.cache.0.store.lock();
-        store.interests.add(Topic::Index(self.number, value.clone()), waker);
-        let entries = store.indexes[self.number].1.range((value.clone(), Key::new("", ""))..);
-        let keys = entries.take_while(|(under, _)| under == value).map(|(_, key)| key);
-        read(&mut keys.filter_map(|key| store.objects.get(key)))
+        let index = &store.indexes[self.number].1;
+        store.interests.add(Topic::Index(self.number, store::shared(index, value)), waker);
+        read(&mut store::under(index, value).filter_map(|(_, key)| store.objects.get(key)))
     }
 }

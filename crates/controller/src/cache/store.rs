@@ -115,14 +115,18 @@ impl<K: Resource> Store<K> {
         })
     }
 
+    /// One copy of a key serves the store, its indexes and its readers.
+    pub fn own_copy(&self, key: &Key) -> Key {
+        self.objects.get_key_value(key).map_or(key, |(kept, _)| kept).clone()
+    }
+
     fn revision(&self, key: &Key) -> u64 {
         self.objects.get(key).map_or(0, |object| object.meta().revision())
     }
 
     fn replace(&mut self, key: &Key, new: Option<Arc<K>>) {
         let repaired = self.unreadable.remove(key).is_some();
-        // One copy of the key serves the store, its indexes and its observers.
-        let key = &self.objects.get_key_value(key).map_or(key, |(kept, _)| kept).clone();
+        let key = &self.own_copy(key);
         let old = match &new {
             Some(new) => self.objects.insert(key.clone(), new.clone()),
             None => self.objects.remove(key),
@@ -136,6 +140,7 @@ impl<K: Resource> Store<K> {
                 self.interests.wake(&Topic::Index(number, value));
             }
             for value in new.iter().flat_map(|new| indexer(new)) {
+                let value = if value == *key { key.clone() } else { shared(index, &value) };
                 index.insert((value.clone(), key.clone()));
                 self.interests.wake(&Topic::Index(number, value));
             }
@@ -147,6 +152,16 @@ impl<K: Resource> Store<K> {
         self.interests.wake(&Topic::Object(key.clone()));
         self.observers.iter().for_each(|observer| observer(key, old, new));
     }
+}
+
+/// The entries under `value`.
+pub fn under<'a>(index: &'a Entries, value: &'a Key) -> impl Iterator<Item = &'a (Key, Key)> {
+    index.range((value.clone(), Key::new("", ""))..).take_while(move |(under, _)| under == value)
+}
+
+/// The index's own copy of `value` if it has one, so that a fleet does not keep thousands.
+pub fn shared(index: &Entries, value: &Key) -> Key {
+    under(index, value).next().map_or(value, |(kept, _)| kept).clone()
 }
 
 #[cfg(test)]

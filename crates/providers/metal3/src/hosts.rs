@@ -61,16 +61,13 @@ impl Hosts {
 
     /// A server that was provisioned after a backup has addresses which look free once that is restored.
     pub fn await_unaccounted(&self, machine: &Meta, waker: &Waker) -> Result<(), Wait> {
-        self.unaccounted.get(&machine.sibling(""), waker).first().map_or(Ok(()), |host| {
+        first_name(&self.unaccounted, machine, waker).map_or(Ok(()), |name| {
             let message = format!(
-                "Host {} was restored as unused, and its server has not been seen off since, so it may have any free address. Power it off, or detach the host",
-                host.metadata.name
+                "Host {name} was restored as unused, and its server has not been seen off since, so it may have any free address. Power it off, or detach the host"
             );
             Err(Wait::fault("WaitingForRestore", message))
         })?;
-        let first =
-            self.unconfirmed.scan(&machine.sibling(""), waker, |machines| Some(machines.next()?.metadata.name.clone()));
-        first.map_or(Ok(()), |name| {
+        first_name(&self.unconfirmed, machine, waker).map_or(Ok(()), |name| {
             let message = format!(
                 "Metal3Machine {name} was restored, and its Node has not been seen since, so its host may run a newer system with any free address. Delete its Machine, or, if you know better, remove its annotation {}",
                 corten_api::ORIGINAL
@@ -86,6 +83,10 @@ impl Hosts {
         }
         Ok(self.cache.patch(&edit.host.metadata, Patch::Merge(Value::Object(edit.patch))).await?)
     }
+}
+
+fn first_name<K: Resource>(by_namespace: &Index<K>, beside: &Meta, waker: &Waker) -> Option<String> {
+    by_namespace.scan(&beside.sibling(""), waker, |objects| Some(objects.next()?.meta().name.clone()))
 }
 
 /// Why no machine may take a host, whatever its state.
