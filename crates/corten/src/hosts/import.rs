@@ -32,7 +32,7 @@ const MOST_PROBLEMS: usize = 50;
 #[derive(clap::Args)]
 #[command(
     after_help = "The columns are name, bmc, username and password (or secret, naming one that exists), and optionally \
-mac, zone and labels. A new BareMetalHost is booted to be inspected, so power the servers off first.
+mac, root disk, zone and labels. A new BareMetalHost is booted to be inspected, so power the servers off first.
 
 Examples:
   corten hosts import rack7.csv --print
@@ -140,7 +140,7 @@ impl Import {
                 )
             }
         };
-        spec["bootMACAddress"] = json!(row.mac);
+        (spec["bootMACAddress"], spec["rootDeviceHints"]) = (json!(row.mac), json!(row.root_disk));
         let mut labels = row.labels.clone();
         labels.extend(row.zone.clone().map(|name| (zone.into(), name)));
         let host = json!({ "metadata": { "labels": Some(labels).filter(|it| !it.is_empty()) }, "spec": spec });
@@ -177,7 +177,7 @@ impl Import {
                             .patch(
                                 manifest.kind,
                                 &corten_api::Meta::named(&manifest.key()),
-                                Patch::Merge(manifest.object.clone()),
+                                Patch::Merge(change(manifest)),
                             )
                             .await
                             .map(|_: Any| ()),
@@ -205,6 +205,15 @@ fn new_object(manifest: &Manifest) -> Manifest {
         new.object["spec"]["online"] = json!(false);
     }
     new
+}
+
+/// A root disk takes the place of one that was named in the other way.
+fn change(manifest: &Manifest) -> Value {
+    let mut patch = manifest.object.clone();
+    if let Some(Value::Object(hints)) = patch.pointer_mut("/spec/rootDeviceHints") {
+        ["deviceName", "serialNumber"].into_iter().for_each(|hint| _ = hints.entry(hint).or_insert(Value::Null));
+    }
+    patch
 }
 
 /// A Secret's values are not shown.

@@ -7,7 +7,7 @@ use std::{
 
 use corten_api::{
     bmc::Method,
-    metal3::Bmc,
+    metal3::{Bmc, RootDeviceHints},
     validation::{check_label, check_name},
 };
 use url::{Host, Url};
@@ -20,6 +20,7 @@ pub struct Row {
     pub bmc: Address,
     pub login: Login,
     pub mac: Option<String>,
+    pub root_disk: Option<RootDeviceHints>,
     pub zone: Option<String>,
     pub labels: BTreeMap<String, String>,
 }
@@ -93,7 +94,7 @@ impl Row {
         };
         let zone =
             given("zone").map(|zone| check_label("zone", zone).map(|()| zone.into()).map_err(String::from)).transpose();
-        let labels = labels(cell("labels"));
+        let (root_disk, labels) = (given("rootdisk").map(root_disk).transpose(), labels(cell("labels")));
         let login = match given("secret") {
             Some(_) if given("password").is_some() => Err(("secret", "give this or a password, not both".into())),
             Some(name) => object_name(name).map(Login::Secret).map_err(|why| ("secret", why)),
@@ -109,6 +110,7 @@ impl Row {
             bmc.as_ref().err().map(|why| ("bmc", why)),
             login.as_ref().err().map(|(column, why)| (*column, why)),
             mac.as_ref().err().map(|why| ("mac", why)),
+            root_disk.as_ref().err().map(|why| ("rootdisk", why)),
             zone.as_ref().err().map(|why| ("zone", why)),
             labels.as_ref().err().map(|why| ("labels", why)),
         ];
@@ -118,6 +120,7 @@ impl Row {
             bmc: bmc.ok()?,
             login: login.ok()?,
             mac: mac.ok()?,
+            root_disk: root_disk.ok()?,
             zone: zone.ok()?,
             labels: labels.ok()?,
         })
@@ -178,6 +181,23 @@ fn mac(text: &str) -> Result<String, String> {
     let is_even = parts.iter().all(|part| part.len() == parts[0].len() && part.len() % 2 == 0);
     let pairs = Vec::from_iter(digits.as_bytes().chunks(2).map(String::from_utf8_lossy)).join(":");
     corten_api::bmc::mac(&pairs).filter(|_| is_even).ok_or("is not one MAC address of twelve hex digits".into())
+}
+
+fn root_disk(text: &str) -> Result<RootDeviceHints, String> {
+    let is_kernels =
+        ["sd", "vd", "nvme"].iter().any(|prefix| text.starts_with(prefix)) && text.len() <= "nvme10n10".len();
+    let named = |device_name| Ok(RootDeviceHints { device_name, ..RootDeviceHints::default() });
+    match text {
+        _ if text.contains(char::is_whitespace) => {
+            Err("is not one device, such as /dev/nvme0n1, or one serial number".into())
+        }
+        _ if text.starts_with("/dev/disk/") && !text.starts_with("/dev/disk/by-path/") => {
+            Err("may be under /dev/disk only by-path; give that, or the serial number".into())
+        }
+        _ if text.starts_with("/dev/") => named(text.into()),
+        _ if is_kernels => named(format!("/dev/{text}")),
+        _ => Ok(RootDeviceHints { serial_number: text.into(), ..RootDeviceHints::default() }),
+    }
 }
 
 fn labels(text: &str) -> Result<BTreeMap<String, String>, String> {

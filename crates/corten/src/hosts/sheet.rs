@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-pub const COLUMNS: [&str; 8] = ["name", "bmc", "username", "password", "secret", "mac", "zone", "labels"];
+pub const COLUMNS: [&str; 9] = ["name", "bmc", "username", "password", "secret", "mac", "rootdisk", "zone", "labels"];
 
 /// Follows the file, to show whether a quote was left open.
 const END: &str = "\u{1}";
@@ -13,7 +13,7 @@ pub struct Sheet {
     /// As they are written.
     pub headers: Vec<String>,
     /// Where each of `COLUMNS` is.
-    places: [Option<usize>; 8],
+    places: [Option<usize>; COLUMNS.len()],
     /// Each with its number in the spreadsheet.
     pub rows: Vec<(usize, Vec<String>)>,
 }
@@ -76,7 +76,7 @@ impl Sheet {
         let Some((2.., std::cmp::Reverse(start), delimiter, headers)) = candidates.max() else {
             bail!("no row is a header; it needs the columns name, bmc, username and password");
         };
-        let mut places = [None; 8];
+        let mut places = [None; COLUMNS.len()];
         for (place, column) in headers.iter().enumerate().filter_map(|(place, header)| Some((place, known(header)?))) {
             if let Some(other) = places[column].replace(place) {
                 bail!(

@@ -65,6 +65,24 @@ async fn a_file_as_people_save_it_gives_the_same_hosts() {
 }
 
 #[tokio::test]
+async fn a_root_disk_is_a_device_or_a_serial_number() {
+    let sheet = |disk| format!("name,bmc,secret,Root disk\nr1,10.0.0.7,login,{disk}\n");
+    for (disk, hint, value) in [
+        ("nvme0n1", "deviceName", "/dev/nvme0n1"),
+        ("/dev/disk/by-path/pci-0000:01:00.0-nvme-1", "deviceName", "/dev/disk/by-path/pci-0000:01:00.0-nvme-1"),
+        ("0012345", "serialNumber", "0012345"),
+    ] {
+        assert_eq!(
+            documents(&print(sheet(disk)).await.succeeded())[0]["spec"]["rootDeviceHints"],
+            json!({ hint: value })
+        );
+    }
+    for disk in ["2x 960 GB", "/dev/disk/by-id/wwn-0x5"] {
+        assert_says(&print(sheet(disk)).await.failed(), &["row 2, column D (Root disk)"]);
+    }
+}
+
+#[tokio::test]
 async fn anything_ambiguous_is_named_with_its_row_and_column() {
     for (from, to, complaint) in [
         ("r1", "rack 1", "row 2, column A (name)"),
