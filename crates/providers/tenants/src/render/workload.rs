@@ -219,7 +219,10 @@ fn api_server(tenant: Tenant, runtime: &Runtime) -> Value {
         .chain(egress_mounts)
         .collect();
     let (image, resources) = (&settings.registry_settings.api_server_image, &settings.resources.api_server);
-    let flags = flags(ours.into_iter().chain(files).chain(egress), extra);
+    // Without it, open watches keep it up until it is killed.
+    let ends_watches =
+        fixed([("shutdown-watch-termination-grace-period", "2s")]).into_iter().filter(|_| runtime.version.minor >= 27);
+    let flags = flags(ours.into_iter().chain(ends_watches).chain(files).chain(egress), extra);
     // A datastore that is away makes it unready, but restarting it would not help.
     let health = ["/livez?exclude=etcd", "/readyz"];
     container(

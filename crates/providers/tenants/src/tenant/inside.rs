@@ -1,11 +1,11 @@
 //! What corten keeps inside a tenant. It is read back now and then rather than watched, so that a hundred tenants do
 //! not cost a thousand watches.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use corten_api::{
-    Resource,
-    core::Node,
+    Key, Resource,
+    core::{NAMESPACE, Node},
     loose::{Any, Manifest},
     steward::Version,
 };
@@ -13,13 +13,14 @@ use corten_contract::kubeconfig;
 use corten_controller::{Error, Kube, Selection, Wait};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{TenantPass, Tenants, certificates::Issued, invalid};
 use crate::render::{PROJECT, Tenant, addons, join};
 
 /// How many minor versions a kubelet may be behind its API server.
 const KUBELET_SKEW: u32 = 3;
+const KNOCKS: u32 = 5;
 
 #[derive(Default)]
 pub struct Memory {
@@ -49,6 +50,9 @@ impl Tenants {
         let left = age.and_then(|age| self.settings.check_interval.checked_sub(age));
         if left.is_none() {
             let kube = self.enter(issued).await?;
+            if memory.checked.is_none() {
+                knock(&kube).await;
+            }
             let each = stream::iter(all).map(|(wanted, manifest)| keep(&kube, wanted, manifest)).buffer_unordered(4);
             each.try_collect::<()>().await?;
             memory.checked = Some((digest, Instant::now()));
@@ -91,6 +95,17 @@ impl Tenants {
                 format!("The tenant's admin kubeconfig cannot be used: {why}; delete its Secret"),
             )
         })
+    }
+}
+
+/// A Service can swallow a connection that is made just as its pods turn ready. A new one gets through long before that
+/// one times out.
+async fn knock(kube: &Kube) {
+    let key = Key::new("", "kube-system");
+    for _ in 0..KNOCKS {
+        if timeout(Duration::from_secs(1), kube.get::<Any>(NAMESPACE, &key)).await.is_ok() {
+            return;
+        }
     }
 }
 
