@@ -1,6 +1,6 @@
 //! The real `clusterctl generate cluster`, on the project's templates.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::{
     Lab,
     kubernetes::documents,
+    metal::output,
     rack::{Images, disks},
     scratch, tools,
 };
@@ -18,10 +19,7 @@ impl Lab {
         let home = scratch("clusterctl")?;
         let release = home.join(format!("infrastructure-{provider}/v0.5.0"));
         fs::create_dir_all(&release)?;
-        for template in fs::read_dir(tools::project(&format!("templates/{provider}")))? {
-            let template = template?;
-            fs::copy(template.path(), release.join(template.file_name()))?;
-        }
+        output(Command::new(tools::project("release/templates")).arg(provider).arg(&release))?;
         let series = "releaseSeries: [{major: 0, minor: 5, contract: v1beta2}]";
         fs::write(
             release.join("metadata.yaml"),

@@ -13,6 +13,10 @@ enum Command {
     Demo(demo::Demo),
     Bench(bench::Bench),
     E2e(e2e::E2e),
+    /// Pack the container images that the journeys preload
+    Containers {
+        archive: std::path::PathBuf,
+    },
 }
 
 #[tokio::main]
@@ -21,6 +25,7 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Demo(demo) => demo.run(&corten).await,
         Command::E2e(e2e) => e2e.run(&corten).await,
+        Command::Containers { archive } => e2e::containers::write(&archive),
         Command::Bench(bench) => bench.run(&corten).await,
     }
 }

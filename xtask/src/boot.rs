@@ -2,18 +2,17 @@
 
 use std::{
     fs,
-    hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::{cargo, project, run, target_folder, tools};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 
-#[derive(clap::Args, Hash)]
+#[derive(clap::Args)]
 pub struct BootImage {
     /// Leave out the NICs' firmware
     #[arg(long)]
@@ -42,27 +41,21 @@ impl BootImage {
     }
 
     pub fn build(&self, output: &Path) -> Result<()> {
-        let needed =
-            [("apt", "apt-get"), ("cpio", "cpio"), ("mtools", "mformat"), ("xorriso", "xorriso"), ("zstd", "zstd")];
-        let missing =
-            Vec::from_iter(needed.iter().filter(|(_, program)| !tools::is_on_path(program)).map(|(name, _)| *name));
-        ensure!(missing.is_empty(), "the boot image is built on Debian, with `apt-get install {}`", missing.join(" "));
+        tools::need_debian(&[
+            ("apt", "apt-get"),
+            ("cpio", "cpio"),
+            ("mtools", "mformat"),
+            ("xorriso", "xorriso"),
+            ("zstd", "zstd"),
+        ])?;
         let layer = if self.no_firmware { "no-firmware" } else { "with-firmware" };
         run(Command::new(project().join("boot/build")).arg(agent()?).arg(output).args([layer, &self.kernel_arguments]))
     }
 
     /// Builds it only if the agent or the recipe has changed.
     pub fn refresh(&self, folder: &Path) -> Result<()> {
-        let mut inputs = DefaultHasher::new();
-        let recipe =
-            fs::read_dir(project().join("boot"))?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        for file in recipe.into_iter().chain([agent()?]) {
-            fs::read(file)?.hash(&mut inputs);
-        }
-        self.hash(&mut inputs);
-        tools::step(folder, "the boot recipe", "boot.iso", &inputs.finish().to_string(), || {
-            self.build(&folder.join("boot.iso"))
-        })
+        let inputs = tools::fingerprint(&[project().join("boot"), agent()?])?;
+        tools::step(folder, "the boot recipe", "boot.iso", &inputs, || self.build(&folder.join("boot.iso")))
     }
 }
 

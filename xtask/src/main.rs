@@ -2,6 +2,7 @@
 
 mod boot;
 mod conda;
+mod node;
 mod release;
 mod tools;
 
@@ -10,7 +11,7 @@ use std::{
     process::{Command, ExitCode},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 
 #[derive(Parser)]
@@ -28,10 +29,12 @@ enum Task {
     ///
     /// `crashes` kills the manager at each step in a run of its own, `soak` runs 10,000 life cycles under faults, and
     /// `oldest` runs on the oldest Kubernetes and Cluster API. The rest need root: `hosted` and `release` run real pods,
-    /// and `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU.
+    /// `boot [CASE]…` and `beskar7 [CASE]…` boot servers in QEMU, and `journeys [hosted|kubeadm]` does both.
     E2e(Rest),
     /// Build the agent's boot image, as boot.iso in the target folder. Needs Debian
     BootImage(boot::BootImage),
+    /// Build a node's system, as a tarball for MAAS and as a disk image. Needs Debian, and root
+    NodeImage(node::NodeImage),
     /// Build everything that is shipped, under dist/. Needs Debian
     Release(release::Release),
     /// Run rustfmt, clippy and `cargo check`
@@ -64,7 +67,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Demo(rest) => run(lab("dev", "demo")?.args(rest.args)),
         Task::Bench(rest) => run(lab("release", "bench")?.args(rest.args).env("CORTEN_AGENT", boot::agent()?)),
         Task::E2e(rest) if rest.args.is_empty() => {
-            ["crashes", "soak", "oldest", "hosted", "release", "boot", "beskar7"]
+            ["crashes", "soak", "oldest", "hosted", "release", "boot", "beskar7", "journeys"]
                 .into_iter()
                 .try_for_each(|part| e2e(&[part.into()]))
         }
@@ -72,6 +75,11 @@ fn perform(task: Task) -> Result<()> {
         Task::BootImage(options) => {
             let output = target_folder()?.join("boot.iso");
             options.build(&output).map(|()| println!("{}", output.display()))
+        }
+        Task::NodeImage(options) => {
+            let stem = options.build(&options.output.clone().map_or_else(target_folder, Ok)?)?;
+            ["tar.gz", "raw.zst", "sha256"].iter().for_each(|ending| println!("{}.{ending}", stem.display()));
+            Ok(())
         }
         Task::Release(options) => options.build(project().join("dist")).map(|folder| println!("{}", folder.display())),
         Task::Test(rest) => test(&rest),
@@ -135,18 +143,24 @@ fn e2e(arguments: &[String]) -> Result<()> {
             return long("soak", "2", "CORTEN_LONG_SOAK", &target_folder()?.join("release/corten"));
         }
         "oldest" => return long("older", "4", "CORTEN_TOOLS", &tools::install_oldest()?),
-        _ => {}
-    }
-    if arguments[0] == "hosted" {
-        tools::install_previous()?;
-    } else if arguments[0] == "release" {
-        release::Release::lean().build(tools.join("dist"))?;
-    } else {
-        boot::BootImage::lean().refresh(&tools)?;
-        boot::refresh(&tools, "system-image", "debian.raw.zst")?;
-    }
-    if arguments[0] == "beskar7" {
-        boot::refresh(&tools, "installers", "installers")?;
+        "hosted" => tools::install_previous()?,
+        "release" => drop(release::Release::lean().build(tools.join("dist"))?),
+        "journeys" => {
+            release::Release::lean().build(tools.join("dist"))?;
+            tools::install_pod_programs(&tools)?;
+            node::NodeImage::refresh(&tools, |archive| run(lab("dev", "containers")?.arg(archive)))?;
+            // On emulated CPUs, kubeadm alone takes minutes.
+            let patience = std::env::var("CORTEN_PATIENCE_SECONDS").unwrap_or("900".into());
+            return run(lab("dev", "e2e")?.args(arguments).env("CORTEN_PATIENCE_SECONDS", patience));
+        }
+        part @ ("boot" | "beskar7") => {
+            boot::BootImage::lean().refresh(&tools)?;
+            boot::refresh(&tools, "system-image", "debian.raw.zst")?;
+            if part == "beskar7" {
+                boot::refresh(&tools, "installers", "installers")?;
+            }
+        }
+        other => bail!("there is no part `{other}`; see `cargo xtask help e2e`"),
     }
     run(lab("dev", "e2e")?.args(arguments))
 }

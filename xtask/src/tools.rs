@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{conda, run};
 
+pub const KUBERNETES: &str = "1.34.3";
 const CONDA: &[&str] = &[
     "kubernetes-server==1.34.3",
     "kubernetes-client==1.34.3",
@@ -42,6 +44,10 @@ const GO: &[(&str, &str)] = &[
     ("clusterctl", "sigs.k8s.io/cluster-api/cmd/clusterctl"),
 ];
 
+/// What runs in a cluster's pods, beside Kubernetes. Pinned in `tools/node/go.mod`.
+const NODE_GO: &[(&str, &str)] =
+    &[("coredns", "github.com/coredns/coredns"), ("flanneld", "github.com/flannel-io/flannel")];
+
 /// The oldest that conda-forge has of what corten supports.
 const OLDEST: &str = "kubernetes-server==1.29.4";
 /// Pinned in `tools/oldest/go.mod`.
@@ -68,7 +74,7 @@ pub fn install() -> Result<PathBuf> {
     })?;
     let programs: Vec<_> = GO.iter().map(|(name, _)| *name).collect();
     step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || {
-        build_go(&prefix, "tools", GO, &prefix)
+        build_cluster_api(&prefix, "tools", GO, &prefix)
     })?;
     Ok(prefix)
 }
@@ -76,6 +82,22 @@ pub fn install() -> Result<PathBuf> {
 pub fn install_previous() -> Result<()> {
     let (prefix, downloads) = (install()?.join("previous"), cache_folder()?.join("downloads"));
     step(&prefix, "conda-forge", PREVIOUS, "", || conda::install(&[PREVIOUS], &prefix, &downloads))
+}
+
+/// Returns the folder that holds a node's programs of this version.
+pub fn install_node(version: &str) -> Result<PathBuf> {
+    let cache = cache_folder()?;
+    let (prefix, packages) =
+        (cache.join("nodes").join(version), ["node", "client"].map(|it| format!("kubernetes-{it}=={version}")));
+    let install = || conda::install(&packages.each_ref().map(String::as_str), &prefix, &cache.join("downloads"));
+    step(&prefix, "conda-forge", &packages.join(", "), "", install)
+        .context("for a version that conda-forge lacks, use --programs")?;
+    Ok(prefix.join("bin"))
+}
+
+pub fn install_pod_programs(tools: &Path) -> Result<()> {
+    let pins = include_str!("../tools/node/go.mod");
+    step(tools, "more Go modules", "CoreDNS, flannel", pins, || build_go(tools, "tools/node", NODE_GO, tools))
 }
 
 /// A second set of tools, with the oldest Kubernetes and Cluster API.
@@ -87,7 +109,7 @@ pub fn install_oldest() -> Result<PathBuf> {
         for same in ["bin/etcd", "bin/clusterctl"].into_iter().filter(|same| !prefix.join(same).exists()) {
             std::os::unix::fs::symlink(tools.join(same), prefix.join(same))?;
         }
-        build_go(&tools, "tools/oldest", OLDEST_GO, &prefix)
+        build_cluster_api(&tools, "tools/oldest", OLDEST_GO, &prefix)
     })?;
     Ok(prefix)
 }
@@ -102,6 +124,28 @@ pub fn unpack_debian(prefix: &Path, package: &str) -> Result<()> {
 
 pub fn is_on_path(program: &str) -> bool {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+}
+
+/// Each package comes with one of its programs.
+pub fn need_debian(packages: &[(&str, &str)]) -> Result<()> {
+    let missing = Vec::from_iter(packages.iter().filter(|(_, program)| !is_on_path(program)).map(|(name, _)| *name));
+    ensure!(missing.is_empty(), "this is built on Debian, with `apt-get install {}`", missing.join(" "));
+    Ok(())
+}
+
+/// Changes with any of these files, or any file in these folders.
+pub fn fingerprint(paths: &[PathBuf]) -> Result<String> {
+    let mut hasher = DefaultHasher::new();
+    for path in paths {
+        if path.is_dir() {
+            let mut inner = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+            inner.sort();
+            fingerprint(&inner)?.hash(&mut hasher);
+        } else {
+            fs::read(path)?.hash(&mut hasher);
+        }
+    }
+    Ok(hasher.finish().to_string())
 }
 
 fn cache_folder() -> Result<PathBuf> {
@@ -129,26 +173,32 @@ pub fn step(
     Ok(fs::write(stamp, wanted)?)
 }
 
+fn go(tools: &Path, module: &str) -> Result<Command> {
+    let (mut go, cache) = (Command::new(tools.join("bin/go")), cache_folder()?);
+    go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(module))
+        .env_remove("GOROOT")
+        .env("GOTOOLCHAIN", "local")
+        .env("GOFLAGS", "-modcacherw -buildvcs=false")
+        .env("GOMODCACHE", cache.join("go/modules"))
+        .env("GOCACHE", cache.join("go/build"));
+    Ok(go)
+}
+
 fn build_go(tools: &Path, module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
-    let cache = cache_folder()?;
-    let go = || {
-        let mut go = Command::new(tools.join("bin/go"));
-        go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(module))
-            .env_remove("GOROOT")
-            .env("CGO_ENABLED", "0")
-            .env("GOTOOLCHAIN", "local")
-            .env("GOFLAGS", "-modcacherw -buildvcs=false")
-            .env("GOMODCACHE", cache.join("go/modules"))
-            .env("GOCACHE", cache.join("go/build"));
-        go
-    };
     for (index, (name, package)) in programs.iter().enumerate() {
         eprintln!("Building {name} ({} of {})", index + 1, programs.len());
-        run(go().args(["build", "-ldflags=-s -w", "-o"]).arg(prefix.join("bin").join(name)).arg(package))?;
+        let mut go = go(tools, module)?;
+        // Only flannel has a part in C.
+        go.envs([("CGO_ENABLED", if *name == "flanneld" { "1" } else { "0" }), ("CC", "cc")]);
+        run(go.args(["build", "-ldflags=-s -w", "-o"]).arg(prefix.join("bin").join(name)).arg(package))?;
     }
+    Ok(())
+}
 
+fn build_cluster_api(tools: &Path, module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
+    build_go(tools, module, programs, prefix)?;
     // The lab installs Cluster API's CRDs and webhooks from the module that it built.
-    let listed = go().args(["list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"]).output()?;
+    let listed = go(tools, module)?.args(["list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"]).output()?;
     ensure!(listed.status.success(), "{}", String::from_utf8_lossy(&listed.stderr));
     let link = prefix.join("cluster-api");
     if link.is_symlink() {

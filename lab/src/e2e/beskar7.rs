@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use corten_lab::{
-    metal::{ADDRESS, Build, Qemu, output, serve_dhcp},
+    metal::{Build, Qemu, output, serve_dhcp},
     rack::{Bmc, Booted, Machine, Profile, Source},
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -75,7 +75,7 @@ pub async fn run(corten: &Path, wanted: &[String]) -> Result<()> {
     let servers = chosen(cases(), Case::name, wanted)?.into_iter().map(|case| Ok((Qemu::new(build(&case))?, case)));
     let servers = servers.collect::<Result<Vec<_>>>()?;
     let chained = servers.iter().filter(|(qemu, _)| qemu.build.has_ipxe).map(|(qemu, _)| qemu.macs[0].clone());
-    let _dhcp = serve_dhcp(&Vec::from_iter(chained), &format!("http://{ADDRESS}:6180/ipxe"))?;
+    let _dhcp = serve_dhcp(&Vec::from_iter(chained), &[])?;
 
     let site = Site::start(corten, "Beskar7Cluster").await?;
     site.api.play_kubeconfig("c").await;

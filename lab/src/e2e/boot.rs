@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use corten_lab::{
     list,
-    metal::{ADDRESS, Build, Qemu, serve_dhcp},
+    metal::{Build, Qemu, serve_dhcp},
     operator::HOST,
     rack::{Bmc, Profile, disks},
     tools,
@@ -73,7 +73,7 @@ pub async fn run(corten: &Path, wanted: &[String]) -> Result<()> {
         .collect::<Result<Vec<_>>>()?;
     let chained: Vec<_> =
         servers.iter().filter(|(_, case)| case.name == "ipxe").map(|(qemu, _)| qemu.macs[0].clone()).collect();
-    let _dhcp = serve_dhcp(&chained, &format!("http://{ADDRESS}:6180/ipxe"))?;
+    let _dhcp = serve_dhcp(&chained, &[])?;
 
     let site = Site::start(corten, "Metal3Cluster").await?;
     site.api.apply_yaml(NETWORK).await;

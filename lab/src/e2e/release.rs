@@ -1,31 +1,26 @@
-//! The released image as a pod, installed by the real clusterctl and then by the real Helm. Cluster API's managers stay
-//! local processes, and cert-manager is only its CRDs.
+//! The released image as a pod, installed by the real clusterctl and then by the real Helm. cert-manager is only
+//! its CRDs.
 
-use std::{fs, path::Path, process::Command, sync::Arc, time::Instant};
+use std::{fs, path::Path, process::Command, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use corten_lab::{
-    Api, Lab, Tier, clusterctl, condition,
+    Api, Lab, clusterctl, condition,
     kubernetes::cluster_api::establish,
     maas::{self, Maas},
-    metal::{ADDRESS, Workings, expose, output},
-    scratch, tools,
+    metal::{expose, output},
+    scratch,
 };
 use serde_json::{Value, json};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+use super::management::{IMAGE, Management, VERSION};
 
 pub async fn run() -> Result<()> {
-    let (started, dist) = (Instant::now(), tools::folder().join("dist"));
+    let started = Instant::now();
     let say = |text: &str| eprintln!("{:>4.0}s  {text}", started.elapsed().as_secs_f64());
+    let Management { lab, api, dist, workings: _workings } = Management::start().await?;
     output(Command::new("sha256sum").args(["--check", "SHA256SUMS"]).current_dir(&dist))?;
-    let lab = Arc::new(Lab::blank(Tier::Cluster, &dist.join("corten")).await?);
-    let (workings, api) = (Workings::start(&lab).await?, lab.admin.api("default"));
-    workings.node.shell(&format!("ctr -n k8s.io images import '{}/corten-{VERSION}-image.tar'", dist.display()))?;
-    let port = reqwest::Url::parse(&expose(&lab.admin.url).await?)?.port();
-    let metadata = json!({ "name": "kubernetes", "labels": { "kubernetes.io/service-name": "kubernetes" } });
-    let (ports, endpoints) = (json!([{ "name": "https", "port": port }]), json!([{ "addresses": [ADDRESS] }]));
-    api.apply(json!({ "kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4", "ports": ports, "endpoints": endpoints })).await;
+
     let maas = Maas::start(Some(lab.clone())).await?;
     maas.add_servers(4);
     let (endpoint, key, proxy) = (expose(&maas.url).await?, maas::key("admin"), expose(lab.proxy()).await?);
@@ -35,7 +30,7 @@ pub async fn run() -> Result<()> {
     let all =
         ["init", &config, "--infrastructure=maas,metal3,beskar7", "--ipam=metal3", "--control-plane=kubeadm,steward"];
     lab.tool("clusterctl", &all, &variables).await?;
-    let (image, manager) = (format!("manager=localhost/corten:v{VERSION}"), "deployment/capmaas-controller-manager");
+    let (image, manager) = (format!("manager={IMAGE}"), "deployment/capmaas-controller-manager");
     lab.tool("kubectl", &["set", "image", "-n", "capmaas-system", manager, &image], &[]).await?;
     lab.tool("kubectl", &["set", "env", "-n", "capmaas-system", manager, &format!("HTTPS_PROXY={proxy}")], &[]).await?;
     let _collector = lab.collect_garbage()?;

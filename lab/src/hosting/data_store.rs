@@ -106,3 +106,13 @@ impl DataStore {
         Access { authority, client: Some(self.root.clone()), ..Access::default() }
     }
 }
+
+/// Every key in an etcd, among other bytes. It asks by gRPC, which does take a client certificate.
+pub async fn stored_keys(etcd: &Access) -> Result<String> {
+    // One frame: a range from the key 0 to no end, with keys only.
+    const EVERY_KEY: &[u8] = b"\0\0\0\0\x08\x0a\x01\0\x12\x01\0\x40\x01";
+    let request = etcd.builder().http2_prior_knowledge().build()?.post(format!("{}/etcdserverpb.KV/Range", etcd.url));
+    let answer = request.header("content-type", "application/grpc").body(EVERY_KEY).send().await?.bytes().await?;
+    anyhow::ensure!(!answer.is_empty(), "etcd refused to list its keys");
+    Ok(String::from_utf8_lossy(&answer).into())
+}

@@ -13,7 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-pub use data_store::DataStore;
+pub use data_store::{DataStore, stored_keys};
 use pod::Pod;
 use serde_json::{Value, json};
 use tokio::{sync::watch, task::JoinSet};

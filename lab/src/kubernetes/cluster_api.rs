@@ -117,15 +117,20 @@ pub async fn start_managers(api: &Api, authority: &Pair, proxy: &str) -> Result<
         }
     }
 
-    let mut managers = Vec::new();
+    let (mut managers, real_servers) = (Vec::new(), format!("{}/24", crate::metal::ADDRESS));
     for (component, (port, health)) in COMPONENTS.iter().zip(ports) {
         let mut command = Command::new(tools::program(component.program));
-        command.env_clear().env("HTTPS_PROXY", proxy).arg("--webhook-cert-dir").arg(&folder).args([
-            &format!("--kubeconfig={kubeconfig}"),
-            &format!("--webhook-port={port}"),
-            &format!("--health-addr=127.0.0.1:{health}"),
-            "--diagnostics-address=0",
-        ]);
+        command
+            .env_clear()
+            .envs([("HTTPS_PROXY", proxy), ("NO_PROXY", &real_servers)])
+            .arg("--webhook-cert-dir")
+            .arg(&folder)
+            .args([
+                &format!("--kubeconfig={kubeconfig}"),
+                &format!("--webhook-port={port}"),
+                &format!("--health-addr=127.0.0.1:{health}"),
+                "--diagnostics-address=0",
+            ]);
         command.args((!is_oldest()).then_some(NEWER_FLAGS).into_iter().flatten());
         managers.push(Process::spawn(&mut command, folder.join(format!("{}.log", component.program)))?);
     }

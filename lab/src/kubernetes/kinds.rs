@@ -11,6 +11,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "Lease" => "coordination.k8s.io/v1",
         "KubeadmControlPlane" | "KubeadmControlPlaneTemplate" => "controlplane.cluster.x-k8s.io/v1beta2",
         "Cluster" | "ClusterClass" => "cluster.x-k8s.io/v1beta2",
+        _ if kind.starts_with("ClusterResourceSet") => "addons.cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("Machine") => "cluster.x-k8s.io/v1beta2",
         _ if kind.starts_with("KubeadmConfig") => "bootstrap.cluster.x-k8s.io/v1beta2",
         "BareMetalHost" | "HardwareData" => "metal3.io/v1alpha1",

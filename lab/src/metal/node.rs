@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{image, output};
+use super::{Image, output, pack};
 use crate::process::{Process, poll, scratch};
 
 pub struct Node {
@@ -47,9 +47,14 @@ impl Node {
     }
 
     pub fn load(&self, tags: &[String], programs: &[PathBuf]) -> Result<()> {
-        let archive = image::build(tags, programs)?;
-        self.shell(&format!("ctr -n k8s.io images import '{}'", archive.display()))?;
+        let archive = scratch("archive")?.join("image.tar");
+        pack(&[Image { tags: tags.into(), programs: programs.into(), ..Image::default() }], &archive)?;
+        self.import(&archive)?;
         Ok(std::fs::remove_file(archive)?)
+    }
+
+    pub fn import(&self, archive: &Path) -> Result<()> {
+        self.shell(&format!("ctr -n k8s.io images import '{}'", archive.display())).map(drop)
     }
 }
 

@@ -28,6 +28,7 @@ const FIRMWARE: &str = "/usr/share/OVMF";
 #[derive(Clone, Default)]
 pub struct Build {
     pub mebibytes: u32,
+    pub has_two_cores: bool,
     pub has_secure_boot: bool,
     /// QEMU's device for each disk.
     pub controller: &'static str,
@@ -99,12 +100,13 @@ impl Qemu {
     }
 
     fn arguments(&self, source: &Source, is_uefi: bool) -> Result<String> {
-        let (Build { mebibytes, has_secure_boot, controller, has_ipxe, vlan }, (uuid, serial)) =
+        let (Build { mebibytes, has_two_cores, has_secure_boot, controller, has_ipxe, vlan }, (uuid, serial)) =
             (&self.build, &self.identity);
-        // The older one has no random numbers.
-        let cpu = if is_uefi { "max" } else { "qemu64" };
+        // The older one has no random numbers. What the newer one leaves out is slow to emulate.
+        let (cpu, cores) =
+            (if is_uefi { "max,-erms,-fsrm,-la57,-smap" } else { "qemu64" }, 1 + u8::from(*has_two_cores));
         let mut all = format!(
-            "-nodefaults -display none -accel tcg -cpu {cpu} -m {mebibytes} -machine q35,smm={} -serial file:console \
+            "-nodefaults -display none -accel tcg -cpu {cpu} -smp {cores} -m {mebibytes} -machine q35,smm={} -serial file:console \
              -uuid {uuid} -smbios type=1,serial={serial} -device virtio-scsi-pci,addr=11",
             if *has_secure_boot { "on" } else { "off" }
         );
@@ -216,16 +218,13 @@ impl Machine for Qemu {
 }
 
 /// The site's own DHCP server. It tells iPXE on the NICs in `chained` where corten's script is, and nobody else.
-pub fn serve_dhcp(chained: &[String], script: &str) -> Result<Process> {
-    let folder = scratch("dhcp")?;
-    // In a network namespace of its own, as if on another machine, so that corten can have port 67.
-    let setup =
-        "ip netns add dhcp; ip link add dhcp type veth peer name cable netns dhcp; ip link set dhcp master rack up
-        ip -n dhcp address add 10.200.0.2/24 dev cable; ip -n dhcp link set cable up; ip -n dhcp link set lo up";
-    output(Command::new("sh").args(["-ec", setup]))?;
+/// `reserved` has MACs with their addresses.
+pub fn serve_dhcp(chained: &[String], reserved: &[(&str, &str)]) -> Result<Process> {
+    let (folder, script) = (scratch("dhcp")?, format!("http://{ADDRESS}:6180/ipxe"));
+    // On the other machine, so that corten can have port 67.
     let mut dnsmasq = Command::new("nsenter");
     dnsmasq.args([
-        "--net=/run/netns/dhcp",
+        "--net=/run/netns/worker",
         "dnsmasq",
         "--no-daemon",
         "--conf-file=/dev/null",
@@ -237,7 +236,9 @@ pub fn serve_dhcp(chained: &[String], script: &str) -> Result<Process> {
         "--dhcp-range=10.200.0.100,10.200.0.199",
         "--log-dhcp",
         &format!("--dhcp-option=option:router,{ADDRESS}"),
+        &format!("--dhcp-option=option:dns-server,{ADDRESS}"),
     ]);
+    dnsmasq.args(reserved.iter().map(|(mac, address)| format!("--dhcp-host={mac},{address}")));
     dnsmasq.args(chained.iter().map(|mac| format!("--dhcp-host={mac},set:chained")));
     dnsmasq.args(["--dhcp-userclass=set:ipxe,iPXE", &format!("--dhcp-boot=tag:chained,tag:ipxe,{script}")]);
     Process::spawn(&mut dnsmasq, folder.join("dnsmasq.log"))

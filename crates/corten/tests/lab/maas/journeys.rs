@@ -107,9 +107,11 @@ async fn the_requirements_variables_fill_every_template() {
 #[tokio::test]
 async fn workers_scale_pause_and_are_remediated() {
     let s = start(6).await;
-    apply_all(&s, generate_ours(&s, &["--flavor=ephemeral", "--worker-machine-count=1"]).await).await;
+    apply_all(&s, generate_ours(&s, &["--flavor=ephemeral-flannel", "--worker-machine-count=1"]).await).await;
     until_running(&s, 2, &[]).await;
     assert_eq!(s.maas.read(|state| state.held().iter().filter(|server| server.in_memory).count()), 1);
+    let has_flannel = |binding: &Value| binding["spec"]["bindings"][0]["resources"][0]["applied"] == true;
+    s.api.until("ClusterResourceSetBinding", "c", has_flannel).await;
     let scale =
         async |replicas| s.api.patch("MachineDeployment", "c-md-0", json!({ "spec": { "replicas": replicas } })).await;
     scale(3).await;

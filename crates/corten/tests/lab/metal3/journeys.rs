@@ -109,3 +109,13 @@ async fn the_cluster_class_gives_a_cluster_too() {
     assert_eq!(s.api.list("MachineHealthCheck").await.len(), 2);
     delete_leaving_nothing(s).await;
 }
+
+#[tokio::test]
+async fn the_hosted_flavour_is_accepted_with_no_endpoint_given() {
+    let s = crate::scenario(Tier::Cluster).await;
+    let flags = ["--flavor=hosted-flannel", "-n", &s.api.namespace];
+    for object in s.lab.generate("metal3", "c", &metal3_variables(&s.rack.images), &flags).await.unwrap() {
+        let (_, warnings) = s.api.try_apply(&object, "&dryRun=All&fieldValidation=Strict").await.unwrap();
+        assert_eq!(warnings, [""; 0]);
+    }
+}
