@@ -24,15 +24,19 @@ pub struct RootDeviceHints {
     /// A part of its vendor's name.
     #[optional]
     pub vendor: String,
+    /// Its whole serial number.
     #[optional]
     pub serial_number: String,
     /// Its least size, in GiB.
     #[optional]
     pub min_size_gigabytes: i64,
+    /// Its World Wide Name.
     #[optional]
     pub wwn: String,
+    /// Its World Wide Name, with the part that its vendor adds.
     #[optional]
     pub wwn_with_extension: String,
+    /// Only the part that its vendor adds to that name.
     #[optional]
     pub wwn_vendor_extension: String,
     /// Whether it is a spinning disk.

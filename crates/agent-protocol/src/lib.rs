@@ -175,10 +175,13 @@ impl Files {
 
 /// A URL without the parts that may be credentials.
 pub fn shown(url: &str) -> String {
-    let url = url.split(['?', '#']).next().unwrap_or(url);
-    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
-    let user = rest.split('/').next().and_then(|authority| authority.rfind('@'));
-    format!("{scheme}://{}", &rest[user.map_or(0, |at| at + 1)..])
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+    // A password that is not escaped can end the authority early, and then stands where a port would.
+    let port = authority.rsplit(['@', ']']).next().and_then(|host| host.split_once(':'));
+    let user = if port.is_none_or(|(_, port)| port.parse::<u16>().is_ok()) { authority } else { rest }.rfind('@');
+    let place = &rest[user.map_or(0, |at| at + 1)..];
+    format!("{scheme}{}", place.split(['?', '#']).next().unwrap_or(place))
 }
 
 /// For `#[shape]`, which leaves out what is empty.
@@ -196,5 +199,9 @@ mod tests {
     #[test]
     fn a_shown_url_has_no_password_and_no_signature() {
         assert_eq!(super::shown("https://me:p@ss@host:8/a@b.raw?sig=1#x"), "https://host:8/a@b.raw");
+        assert_eq!(super::shown("http://[::1]/a@b.raw"), "http://[::1]/a@b.raw");
+        for password in ["pa/ss", "pa?ss", "pa#ss", "/"] {
+            assert_eq!(super::shown(&format!("https://me:{password}@host/a.raw?sig=1")), "https://host/a.raw");
+        }
     }
 }

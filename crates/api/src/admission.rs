@@ -50,6 +50,13 @@ impl Findings {
     }
 }
 
+/// For a controller, since admission lets everything through while the manager is down.
+pub fn first_error(check: impl FnOnce(&mut Findings)) -> Option<String> {
+    let mut findings = Findings::default();
+    check(&mut findings);
+    findings.errors.into_iter().next()
+}
+
 pub trait Rules: Spec {
     fn check(_object: &Object<Self>, _findings: &mut Findings) {}
 

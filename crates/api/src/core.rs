@@ -110,12 +110,17 @@ pub struct ObjectRef {
     /// The object's namespace, which must be this one's.
     #[optional]
     pub namespace: String,
+    /// Its group and version.
     #[optional]
     pub api_version: String,
+    /// Its kind.
     #[optional]
     pub kind: String,
+    /// Not used.
     pub uid: Option<Box<str>>,
+    /// Not used.
     pub resource_version: Option<Box<str>>,
+    /// Not used.
     pub field_path: Option<Box<str>>,
 }
 

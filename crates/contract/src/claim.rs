@@ -46,12 +46,22 @@ fn choose<'a, H: 'a>(offered: impl Iterator<Item = &'a Arc<H>>, fit: &impl Fn(&H
         .ok_or_else(|| coming.cloned().map(Lack::Await).or(objection.map(Lack::Unfit)).unwrap_or(Lack::Nothing))
 }
 
+/// For a machine that has run, and holds no host.
+pub fn lost() -> Wait {
+    let cure = "Restore the host, or delete the Machine to replace it";
+    Wait::fault(
+        "HostLost",
+        format!("This machine's host has been deleted, or no longer names it as its consumer. {cure}"),
+    )
+}
+
 pub struct Offer<H> {
     cache: Cache<H>,
     /// On a machine: its host, as `namespace/name`.
     annotation: &'static str,
     offered_to: fn(&H) -> Vec<Key>,
     on_offer: Index<H>,
+    by_machine: Index<H>,
     pub by_namespace: Index<H>,
     /// Being claimed by a pass of this process. It only saves conflicts.
     contested: Mutex<HashSet<Key>>,
@@ -68,12 +78,18 @@ impl Drop for Contested<'_> {
 
 impl<H: Resource> Offer<H> {
     /// `offered_to` gives the key, beside the host's own, of the group whose machines could take it now or once it is
-    /// cleaned. The empty name is for any machine.
-    pub fn new(cache: &Cache<H>, annotation: &'static str, offered_to: fn(&H) -> Vec<Key>) -> Self {
+    /// cleaned. The empty name is for any machine. `held_by` gives the key of the machine that has it.
+    pub fn new(
+        cache: &Cache<H>,
+        annotation: &'static str,
+        offered_to: fn(&H) -> Vec<Key>,
+        held_by: fn(&H) -> Vec<Key>,
+    ) -> Self {
         Self {
             annotation,
             offered_to,
             on_offer: cache.index(offered_to),
+            by_machine: cache.index(held_by),
             by_namespace: cache.index(|host| vec![host.meta().sibling("")]),
             cache: cache.clone(),
             contested: Mutex::default(),
@@ -84,6 +100,22 @@ impl<H: Resource> Offer<H> {
     pub fn annotated(&self, machine: &Meta) -> Option<Key> {
         let name = machine.annotation(self.annotation).and_then(|text| text.rsplit('/').next());
         name.filter(|name| !name.is_empty()).map(|name| machine.sibling(name))
+    }
+
+    /// The hosts whose consumer is this machine. There are several only after a race, or an edit by hand.
+    pub fn of(&self, machine: &Key, waker: &Waker) -> Vec<Arc<H>> {
+        self.by_machine.get(machine, waker)
+    }
+
+    /// Likewise, with the annotated one first. `afresh` also finds a claim that is not yet in the cache.
+    pub async fn held(&self, machine: &Meta, afresh: bool, waker: &Waker) -> Result<Vec<Arc<H>>, Wait> {
+        let (named, key) = (self.annotated(machine), machine.key());
+        if let Some(named) = named.as_ref().filter(|_| afresh && self.of(&key, waker).is_empty()) {
+            self.cache.read_afresh(named).await?;
+        }
+        let mut held = self.of(&key, waker);
+        held.sort_by_key(|host| Some(host.meta().key()) != named);
+        Ok(held)
     }
 
     /// Hosts that are kept for `group` come first, and are waited for.

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::{Memory, Workloads};
 
 /// Whether the manager can watch the workload cluster's Nodes.
-pub const API_SERVER_AVAILABLE: &str = "APIServerAvailable";
+const API_SERVER_AVAILABLE: &str = "APIServerAvailable";
 
 /// False while the spec's endpoint is not the Cluster's.
 const ENDPOINT_IN_FORCE: &str = "EndpointInForce";

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{Memory, Workloads, node};
 
 /// Whether the server's Node carries the providerID.
-pub const NODE_LINKED: &str = "NodeLinked";
+const NODE_LINKED: &str = "NodeLinked";
 
 /// How one kind of machine gets, watches and gives back a server.
 pub trait Backend: Send + Sync + 'static {
@@ -86,6 +86,17 @@ pub struct Context {
 }
 
 impl Context {
+    /// The Cluster's infrastructure, for a machine that needs it to be of its own provider.
+    pub fn infrastructure<K: Resource>(&self, cache: &Cache<K>, waker: &Waker) -> Result<Arc<K>, Wait> {
+        self.cluster.infrastructure(&K::KIND).and_then(|key| cache.get(&key, waker)).ok_or_else(|| {
+            let (name, kind) = (&self.cluster.metadata.name, K::KIND.name);
+            Wait::on(
+                "WaitingForClusterInfrastructure",
+                format!("The spec.infrastructureRef of Cluster {name} must name a {kind} that exists"),
+            )
+        })
+    }
+
     /// The Secret that holds the bootstrap data.
     pub fn bootstrap_secret(&self) -> Result<Key, Wait> {
         let name = non_empty(&self.machine.spec.bootstrap.data_secret_name).ok_or_else(|| {

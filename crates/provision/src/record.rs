@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use corten_agent_protocol::{DiskId, Identity, Look, State, Target, is_default};
+use corten_agent_protocol::{DiskId, Identity, Look, State, Target, is_default, shown};
 use corten_api::Meta;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Form, Payload};
+use crate::{Form, Payload, Wanted};
 
 pub const RECORD: &str = "corten/host";
 pub const HEARD: &str = "corten/agent";
@@ -96,13 +96,16 @@ pub struct Install {
     pub id: String,
     /// When it was asked for.
     pub since: Timestamp,
-    /// A digest of the payload's URL, which may hold credentials.
+    /// A digest of the payload's URL, which may hold credentials. Empty if that is not known.
     pub(crate) of: String,
     #[serde(skip_serializing_if = "is_default")]
     pub form: Form,
-    /// Whom it is for; empty if that is not known.
+    /// Whom it is for.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) consumer: Option<String>,
+    /// Whether its payload is missing, and no consumer was seen to give it back. Only that payload, or consent, ends the doubt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_in_doubt: bool,
     /// Whether it is complete and the server has been seen off since, so that a server that is on is running it.
     #[serde(skip_serializing_if = "is_default")]
     pub is_ready: bool,
@@ -172,19 +175,28 @@ impl Record {
         Self { phase, since: now(), ..Self::default() }
     }
 
-    /// For a server that runs a system that we did not just write. With no consumer and no payload, nothing says that
-    /// it is meant to go, so it is kept as if its consumer had been lost.
-    pub fn found_running(id: &str, payload: Option<&Payload>, consumer: Option<String>) -> Self {
-        let (of, form) = payload.map(|payload| (Install::digest(&payload.url), payload.form)).unwrap_or_default();
-        let consumer = consumer.or(payload.is_none().then(String::new));
+    /// For a server that runs a system that we did not just write. `url` is its image as the status shows it, if it
+    /// does. With no payload that fits, nothing says that the system is meant to go.
+    pub fn found_running(id: &str, url: Option<&str>, wanted: &Wanted) -> Self {
+        let of = url.filter(|url| !url.is_empty()).map(Install::digest).unwrap_or_default();
+        let (id, consumer) = (id.to_owned(), wanted.consumer.clone());
+        let mut install = Install { id, of, consumer, is_in_doubt: true, is_ready: true, ..Install::default() };
+        if let Some(payload) = wanted.payload.as_ref().filter(|payload| install.is_of(&payload.url)) {
+            install.recognise(payload);
+        }
         Self {
-            install: Some(Install { id: id.into(), since: Timestamp::UNIX_EPOCH, of, form, consumer, is_ready: true }),
-            on_disk: vec![id.into()],
-            dirty: form != Form::Live,
+            on_disk: vec![install.id.clone()],
+            dirty: install.form != Form::Live,
+            install: Some(install),
             used: true,
             is_adopted: true,
             ..Self::found(Phase::Provisioned)
         }
+    }
+
+    /// Whether its system is known to be of this payload.
+    pub fn runs(&self, payload: &Payload) -> bool {
+        self.install.as_ref().is_some_and(|install| !install.is_in_doubt && install.is_of(&payload.url))
     }
 
     /// The object's own record, for what goes by the cache. A copy's boot is over.
@@ -201,6 +213,16 @@ impl Record {
 impl Install {
     pub(crate) fn digest(url: &str) -> String {
         short_digest(&[url])
+    }
+
+    /// A record that was lost is made again from the status, which has the URL without its credentials, or none.
+    pub(crate) fn is_of(&self, url: &str) -> bool {
+        let is = |url: &str| Self::digest(url) == self.of;
+        is(url) || (self.is_in_doubt && (self.of.is_empty() || is(&shown(url))))
+    }
+
+    pub(crate) fn recognise(&mut self, payload: &Payload) {
+        (self.of, self.form, self.is_in_doubt) = (Self::digest(&payload.url), payload.form, false);
     }
 }
 

@@ -27,7 +27,12 @@ pub fn client(trust: &Trust, timing: Timing) -> Result<reqwest::Client, Error> {
         [first] if first.origin() == attempt.url().origin() => attempt.follow(),
         _ => attempt.stop(),
     });
-    Ok(builder.redirect(within).connect_timeout(CONNECT.min(timing.request)).timeout(timing.request).build()?)
+    Ok(builder
+        .no_proxy()
+        .redirect(within)
+        .connect_timeout(CONNECT.min(timing.request))
+        .timeout(timing.request)
+        .build()?)
 }
 
 pub fn text(value: &Value) -> &str {

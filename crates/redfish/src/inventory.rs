@@ -1,9 +1,6 @@
 //! What the BMC knows of the hardware. It has no addresses, and no names that a booted system would use.
 
-use crate::{
-    Bmc, Error, System,
-    http::{link, text},
-};
+use crate::{Bmc, Error, System, http::text};
 
 #[derive(Debug)]
 pub struct Inventory {
@@ -16,8 +13,6 @@ pub struct Inventory {
     /// 0 if it does not say.
     pub cores: i64,
     pub nics: Vec<Nic>,
-    /// The virtual CD drives, in the order in which they are tried.
-    pub drives: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -52,7 +47,6 @@ impl Bmc {
                 .unwrap_or(0),
             cores: cpus["CoreCount"].as_i64().unwrap_or(0),
             nics: nics.collect(),
-            drives: self.drives(system).await?.iter().filter_map(link).map(Into::into).collect(),
         })
     }
 }

@@ -55,7 +55,7 @@ impl Bmc {
     }
 
     /// The drives that take a CD, the likeliest to boot first.
-    pub(crate) async fn drives(&self, system: &System) -> Result<Vec<Value>, Error> {
+    pub async fn drives(&self, system: &System) -> Result<Vec<Value>, Error> {
         let mut drives = self.drives_of(&system.0).await?;
         for manager in system.managers() {
             if drives.is_empty() {

@@ -92,8 +92,11 @@ pub struct HostProvisioning {
     /// The machine is of the shape with `targetImageURL`.
     #[optional]
     pub target: bool,
+    /// The machine's `targetImageDigest`.
     pub digest: Option<String>,
+    /// Its `targetDisk`.
     pub disk: Option<String>,
+    /// Its `staticIP`.
     #[serde(rename = "staticIP")]
     pub static_ip: Option<String>,
 }
@@ -114,6 +117,8 @@ pub struct PhysicalHostStatus {
     /// What is wrong.
     #[optional]
     pub error_message: String,
+    /// The image of its system, without credentials.
+    pub image: Option<Box<str>>,
     pub hardware_details: Option<Box<HardwareDetails>>,
     /// The addresses that it had while the agent inspected it.
     pub addresses: Vec<MachineAddress>,

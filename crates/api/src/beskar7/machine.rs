@@ -32,7 +32,7 @@ pub struct Beskar7MachineSpec {
     /// Says in what form the system reads its configuration: kairos, talos, flatcar, LeapMicro, ubuntu, rhel, centos,
     /// fedora, debian or opensuse.
     pub os_family: Option<String>,
-    /// A document in that form, which the server gets together with its bootstrap data. RemoteConfig needs one, and
+    /// A document in the form of the `osFamily`, which the server gets together with its bootstrap data. RemoteConfig needs one, and
     /// PreBakedISO takes none.
     #[serde(rename = "configURL")]
     pub config_url: Option<String>,

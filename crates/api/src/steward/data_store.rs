@@ -78,6 +78,12 @@ pub struct DataStoreStatus {
 
 conditioned!(DataStoreStatus);
 
+/// Whether only pods can resolve a member's `host:port`.
+pub fn is_inside_cluster(endpoint: &str) -> bool {
+    let host = endpoint.rsplit_once(':').map_or(endpoint, |(host, _)| host);
+    host.split('.').any(|label| label == "svc") || !host.contains(['.', ':'])
+}
+
 impl Rules for DataStoreSpec {
     fn check(store: &DataStore, findings: &mut Findings) {
         let spec = &store.spec;

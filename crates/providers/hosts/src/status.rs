@@ -30,7 +30,7 @@ pub fn take_carried(pass: &mut HostPass) -> Result<(), Wait> {
 
 /// Returns what the Ready condition is to say.
 pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str) -> Result<(), Wait> {
-    let Outcome { record, power, state, is_detached } = outcome;
+    let (reached, Outcome { record, power, state, is_detached }) = (outcome.reached(), outcome);
     let host = pass.object.clone();
     let trouble = state.as_ref().err().filter(|wait| wait.is_trouble());
     let is_unmanaged = state.as_ref().is_err_and(|wait| wait.reason == "NoBMC");
@@ -89,8 +89,6 @@ pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str
             status.powered_on = *power == Power::On || (*power == Power::Unsettled && status.powered_on);
         }
     }
-    let detached = Err(Wait::on("Detached", "The host is left alone until the annotation that detaches it is removed"));
-    let reached = power.map_or(detached, |power| power.map(drop));
     pass.condition("Manageable", reached.as_ref().copied());
     for (kind, holds) in [
         ("AvailableForProvisioning", name == "available" && trouble.is_none() && !is_detached),

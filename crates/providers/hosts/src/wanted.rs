@@ -1,6 +1,5 @@
 //! Reads a host's spec and annotations.
 
-use corten_agent_protocol::shown;
 use corten_api::metal3::{
     CleaningMode, HOST_DETACHED, HOST_HELD, Hardware, Host, HostImage, HostStatus, RootDeviceHints,
 };
@@ -55,8 +54,5 @@ pub fn found(status: &HostStatus, wanted: &Wanted) -> Record {
     if had.state != "provisioned" {
         return Record::found(Phase::Registering);
     }
-    // The status may have the URL without its credentials.
-    let url = had.image.as_deref().map(|image| &image.url).filter(|url| !url.is_empty());
-    let is_same = |now: &&Payload| url.is_none_or(|url| *url == now.url || *url == shown(&now.url));
-    Record::found_running(&had.id, wanted.payload.as_ref().filter(is_same), wanted.consumer.clone())
+    Record::found_running(&had.id, had.image.as_deref().map(|image| image.url.as_str()), wanted)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use corten_api::{
-    Key, Meta, Resource,
+    Meta, Resource,
     bmc::UNACCOUNTED,
     capi::Cluster,
     metal3::{HOST, HOST_DETACHED, HOST_HELD, HOST_PAUSED, Host, Metal3Machine, NODE_REUSE, UNHEALTHY},
@@ -20,7 +20,6 @@ pub struct Hosts {
     pub offer: Offer<Host>,
     /// By the Cluster that keeps them for reuse.
     pub kept_by_cluster: Index<Host>,
-    by_machine: Index<Host>,
     unaccounted: Index<Host>,
     /// Restored machines that had run, and whose Nodes have not been seen since.
     unconfirmed: Index<Metal3Machine>,
@@ -30,14 +29,14 @@ impl Hosts {
     pub fn new(wiring: &mut Wiring) -> Self {
         let cache = wiring.optional_cache::<Host>();
         Self {
-            offer: Offer::new(&cache, HOST, |host| {
-                Vec::from_iter(offered_to(host).map(|group| host.metadata.sibling(group)))
-            }),
+            offer: Offer::new(
+                &cache,
+                HOST,
+                |host| Vec::from_iter(offered_to(host).map(|group| host.metadata.sibling(group))),
+                |host| Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name))),
+            ),
             kept_by_cluster: cache
                 .index(|host| Vec::from_iter(host.consumer(&Cluster::KIND).map(|name| host.metadata.sibling(name)))),
-            by_machine: cache.index(|host| {
-                Vec::from_iter(host.consumer(&Metal3Machine::KIND).map(|name| host.metadata.sibling(name)))
-            }),
             unaccounted: cache.index(|host| {
                 let is_stale = host.state().is_empty() || host.metadata.annotation(corten_api::RESTORED).is_some();
                 let is_unread = host.metadata.is_copy() && is_stale && !host.has_image() && defect(host).is_none();
@@ -54,9 +53,9 @@ impl Hosts {
         }
     }
 
-    /// The hosts whose consumer is this Metal3Machine. There is more than one only if someone has edited them.
-    pub fn of(&self, machine: &Key, waker: &Waker) -> Vec<Arc<Host>> {
-        self.by_machine.get(machine, waker)
+    /// The host that a machine's annotation names, if that has no consumer.
+    pub fn unclaimed(&self, machine: &Meta, waker: &Waker) -> Option<Arc<Host>> {
+        self.cache.get(&self.offer.annotated(machine)?, waker).filter(|host| host.spec.consumer_ref.is_none())
     }
 
     /// A server that was provisioned after a backup has addresses which look free once that is restored.

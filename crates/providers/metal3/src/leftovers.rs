@@ -40,7 +40,7 @@ impl Users {
                 format!("Metal3Machine {} still uses this; it goes with that machine", machine.name()),
             ));
         }
-        for host in self.hosts.of(machine, waker) {
+        for host in self.hosts.offer.of(machine, waker) {
             if host.has_image() || !host.is_vacant() || host.awaits_status() {
                 let name = &host.metadata.name;
                 return Err(Wait::on(

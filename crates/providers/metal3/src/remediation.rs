@@ -156,7 +156,7 @@ impl Remediations {
             )
         })?;
         let key = machine.metadata.sibling(&machine.spec.infrastructure_ref.name);
-        let host = self.hosts.of(&key, &pass.waker).into_iter().next();
+        let host = self.hosts.offer.of(&key, &pass.waker).into_iter().next();
         let host = host.ok_or_else(|| {
             Wait::fault(
                 "NoHost",

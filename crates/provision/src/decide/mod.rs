@@ -202,7 +202,7 @@ impl Decision<'_> {
             Power::On if !self.record.left_on => {
                 self.consent(
                     "The server is powered on and corten did not start it, so it may be in use. If it may be rebooted and erased",
-                    "Or power it off yourself. To keep it running, mark the host as externally provisioned",
+                    "Or power it off yourself. To keep it running, detach the host, or mark a BareMetalHost as externally provisioned",
                 )?;
                 self.record.left_on = true;
                 Continue(Power::On)

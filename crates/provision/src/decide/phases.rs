@@ -69,9 +69,8 @@ impl Decision<'_> {
         }
         if let Some(payload) = wanted.payload.as_ref().filter(|_| wanted.online) {
             let (id, of) = (self.facts.new_id.clone(), Install::digest(&payload.url));
-            let consumer = wanted.consumer.clone();
-            self.record.install =
-                Some(Install { id, since: self.facts.now, of, form: payload.form, consumer, is_ready: false });
+            let (since, form, consumer) = (self.facts.now, payload.form, wanted.consumer.clone());
+            self.record.install = Some(Install { id, since, of, form, consumer, ..Install::default() });
             return self.enter(Phase::Provisioning);
         }
         if wanted.online {
@@ -88,16 +87,20 @@ impl Decision<'_> {
     fn still_wanted(&mut self) -> Go<Option<(Install, Payload)>> {
         let (wanted, is_deleting) = (self.wanted, self.facts.asked.is_deleting);
         let install = self.record.install.get_or_insert_default();
-        let payload = wanted.payload.clone().filter(|it| Install::digest(&it.url) == install.of && !is_deleting);
-        if let Some(payload) = payload {
-            let is_unknown = install.consumer.as_deref() == Some("");
-            install.consumer = wanted.consumer.clone().or(install.consumer.take().filter(|_| !is_unknown));
+        // With nobody known to use it, a host that is only half put back would be switched off.
+        let is_back = !install.is_in_doubt || wanted.online || wanted.consumer.is_some();
+        if let Some(payload) = wanted.payload.clone().filter(|it| install.is_of(&it.url) && is_back && !is_deleting) {
+            if install.is_in_doubt {
+                install.recognise(&payload);
+                self.record.dirty &= payload.form != Form::Live;
+            }
+            install.consumer = wanted.consumer.clone().or(install.consumer.take());
             return Continue(Some((install.clone(), payload)));
         }
         // A consumer gives a host back by taking the image away first. Both go at once when a manifest is replaced.
-        let is_orphaned = install.consumer.is_some() && wanted.consumer.is_none();
+        install.is_in_doubt |= install.consumer.is_some() && wanted.consumer.is_none();
         let is_ready = install.is_ready;
-        if is_ready && is_orphaned && !is_deleting {
+        if is_ready && install.is_in_doubt && !is_deleting {
             let question =
                 "The host no longer names the image or the consumer of the system that it runs. If that may be erased";
             self.consent(question, "Otherwise put them back")?;
@@ -154,7 +157,9 @@ impl Decision<'_> {
             let erase = self.wanted.cleaning == Cleaning::WholeSystemDisk;
             match self.perform(job(Target { disk: disk.clone(), may_lose, is_guess, wipe_others, erase }))? {
                 State::Done => return Continue(true),
-                State::Surprised(Surprise::Occupied(installations)) => self.may_lose(installations)?,
+                State::Surprised(Surprise::Occupied(installations)) if !installations.is_empty() => {
+                    self.may_lose(installations)?
+                }
                 State::Surprised(Surprise::Unconfigured(disk)) => {
                     let question = format!(
                         "The hints lead to {disk}, which has no config drive and so may hold data. If it may be wiped"
@@ -218,9 +223,8 @@ impl Decision<'_> {
             let is_found_on = !self.record.left_on && self.power != Ok(Power::Off);
             return self.keep_power(self.wanted.online || is_found_on, Start::AsItIs);
         }
-        let payload = self.wanted.payload.as_ref();
         let id = self.record.install.as_ref().map_or(&self.facts.new_id, |install| &install.id);
-        let Record { install, on_disk, dirty, used, is_adopted, .. } = Record::found_running(id, payload, None);
+        let Record { install, on_disk, dirty, used, is_adopted, .. } = Record::found_running(id, None, self.wanted);
         self.record = Record { install, on_disk, dirty, used, is_adopted, ..self.record.clone() };
         self.enter(Phase::Provisioned)
     }

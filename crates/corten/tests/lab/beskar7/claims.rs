@@ -92,3 +92,37 @@ async fn a_dead_bmc_keeps_no_machine_and_its_host_is_offered_only_once_wiped() {
         s.finish().await;
     }
 }
+
+#[tokio::test]
+async fn a_running_host_whose_manifest_was_replaced_can_be_put_back_field_by_field() {
+    let s = cluster(&[]).await;
+    let server = add_host(&s, "h", |_| {}).await;
+    add_machine(&s, m(&s), from_image(&s)).await;
+    s.api.until_ready(MACHINE, m(&s)).await;
+    let spec = s.api.get(HOST, "h").await["spec"].take();
+    crate::hosts::untouched(&s, &server, async {
+        let [consumer, image, how] =
+            ["consumerRef", "bootIsoSource", "provisioning"].map(|field| json!({ field: spec[field] }));
+        let other = json!({ "bootIsoSource": "https://images.invalid/other.raw" });
+        let orders = [
+            vec![&consumer, &how, &other, &image],
+            vec![&consumer, &image, &how],
+            vec![&image, &how, &consumer],
+            vec![&how, &image, &consumer],
+        ];
+        for (order, metadata) in
+            orders.iter().flat_map(|order| [(order, json!({})), (order, json!({ "annotations": null }))])
+        {
+            let bare = json!({ "consumerRef": null, "bootIsoSource": null, "provisioning": null });
+            s.api.patch(HOST, "h", json!({ "metadata": metadata, "spec": bare })).await;
+            s.api.until_reason(HOST, "h", "ConsentNeeded").await;
+            for back in order {
+                let generation = s.api.patch(HOST, "h", json!({ "spec": back })).await["metadata"]["generation"].take();
+                s.api.until(HOST, "h", |it| condition(it, "Ready")["observedGeneration"] == generation).await;
+            }
+            assert_eq!(s.api.until_ready(HOST, "h").await["status"]["image"], spec["bootIsoSource"]);
+        }
+    })
+    .await;
+    s.finish().await;
+}

@@ -199,10 +199,12 @@ async fn a_paused_detached_or_external_host_is_left_alone() {
         host["spec"]["externallyProvisioned"] = json!(true);
         s.api.apply(host).await;
         assert_eq!(reason(&until_state(&s, "h", "externally provisioned").await, "OnlineObeyed"), "HostInUse");
-        set(&s, "h", json!({ "externallyProvisioned": false, "online": true, "image": s.rack.images.system("node") }))
+        set(&s, "h", json!({ "externallyProvisioned": false, "consumerRef": { "kind": "Workload", "name": "w" } }))
             .await;
+        until_asking(&s, "h").await;
+        set(&s, "h", json!({ "online": true, "image": s.rack.images.system("node") })).await;
         until_state(&s, "h", "provisioned").await;
-        set(&s, "h", json!({ "externallyProvisioned": true })).await;
+        set(&s, "h", json!({ "externallyProvisioned": true, "consumerRef": null })).await;
         until_state(&s, "h", "externally provisioned").await;
         s.api.delete(HOST, "h").await;
         s.api.until_gone(HOST, "h").await;

@@ -1,4 +1,4 @@
-//! Metal3Machines on hosts whose BMCs die.
+//! Metal3Machines on hosts that cannot be deprovisioned.
 
 use corten_lab::faults::Fault;
 
@@ -6,8 +6,8 @@ use super::*;
 
 const MACHINE: &str = "Metal3Machine";
 
-/// A machine `m` on host `h`, whose BMC has then died, and which has then been deleted.
-async fn quarantined(has_address: bool) -> (Scenario, Arc<Server>, corten_lab::faults::Trap) {
+/// A machine `m` on host `h`.
+async fn running(has_address: bool) -> (Scenario, Arc<Server>) {
     let s = site(&["--quarantine-after=500ms"]).await;
     let server = s.rack.add_host("h", Profile::default(), |_| {}).await;
     let spec = json!({ "controlPlaneEndpoint": { "host": "vip.invalid" } });
@@ -28,7 +28,12 @@ async fn quarantined(has_address: bool) -> (Scenario, Arc<Server>, corten_lab::f
     }
     s.api.play_machine("c", json!({ "kind": MACHINE, "metadata": { "name": "m" }, "spec": spec }), json!({})).await;
     s.api.until_ready(MACHINE, "m").await;
+    (s, server)
+}
 
+/// Its BMC has then died, and it has been deleted.
+async fn quarantined(has_address: bool) -> (Scenario, Arc<Server>, corten_lab::faults::Trap) {
+    let (s, server) = running(has_address).await;
     let dead = server.bmc.faults.always("", Fault::DropRequest);
     s.api.until_reason(HOST, "h", "BMCUnreachable").await;
     s.settles().await;
@@ -64,5 +69,19 @@ async fn retiring_a_dead_server_frees_its_address() {
     s.api.annotate(HOST, "h", "baremetalhost.metal3.io/detached", Some("")).await;
     s.api.until_gone(HOST, "h").await;
     s.api.until_all("IPAddress", |all| all.is_empty()).await;
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_host_whose_manifest_was_replaced_keeps_its_address_until_it_is_wiped() {
+    let (s, server) = running(true).await;
+    set(&s, "h", json!({ "image": null, "consumerRef": null })).await;
+    s.api.until_reason(MACHINE, "m", "HostLost").await;
+    s.api.delete(MACHINE, "m").await;
+    assert_says(&s.api.until_reason(MACHINE, "m", "HostError").await, &["corten/may-erase"]);
+    assert_eq!(s.api.list("IPAddress").await.len(), 1);
+    s.api.annotate(HOST, "h", "corten/may-erase", Some("yes")).await;
+    s.api.until_gone(MACHINE, "m").await;
+    assert_eq!((system_on(&server, "system"), s.api.list("IPAddress").await.len()), (None, 0));
     s.finish().await;
 }

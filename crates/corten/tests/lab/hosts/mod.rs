@@ -38,6 +38,12 @@ async fn until_state(s: &Scenario, host: &str, state: &str) -> Value {
     s.api.until(HOST, host, settled).await
 }
 
+/// Waits until the host asks for consent, with its latest spec.
+async fn until_asking(s: &Scenario, host: &str) {
+    let is_current = |it: &Value| condition(it, "Ready")["observedGeneration"] == it["metadata"]["generation"];
+    s.api.until(HOST, host, |it| reason(it, "Ready") == "ConsentNeeded" && is_current(it)).await;
+}
+
 async fn set(s: &Scenario, host: &str, spec: Value) {
     s.api.patch(HOST, host, json!({ "spec": spec })).await;
 }

@@ -42,7 +42,8 @@ async fn five_vendors_recordings_are_read() {
         assert_eq!((system.serial(), system.uuid().len(), system.power()), (serial, 36, Power::On));
         let inventory = bmc.inventory(&system).await.unwrap();
         assert_eq!((inventory.memory_mebibytes >> 10, inventory.nics.len()), (gibibytes, nics), "{vendor}");
-        assert_eq!(inventory.drives.first().map(|path| path.trim_start_matches("/redfish/v1/")), first_drive);
+        let drives = bmc.drives(&system).await.unwrap();
+        assert_eq!(drives.first().and_then(|it| it["@odata.id"].as_str()?.strip_prefix("/redfish/v1/")), first_drive);
         // It accepts every write, and carries none out.
         let ignored = bmc.boot_once(&system, Source::VirtualCd, Mode::Uefi).await.unwrap_err().to_string();
         assert_says(&ignored, &[if vendor == "supermicro" { "boot from UsbCd," } else { "boot from Cd," }]);

@@ -50,13 +50,26 @@ async fn a_manifest_from_git_neither_stops_nor_wipes_a_node() {
     untouched(&s, &server, async {
         set(&s, "h", json!({ "online": false })).await;
         s.api.until(HOST, "h", |host| reason(host, "OnlineObeyed") == "HostInUse").await;
+        for loses_record in [false, true] {
+            set(&s, "h", json!({ "image": null, "consumerRef": null })).await;
+            assert_says(&s.api.until_reason(HOST, "h", "ConsentNeeded").await, &["put them back"]);
+            if loses_record {
+                // As `kubectl replace` leaves it.
+                s.api.patch(HOST, "h", json!({ "metadata": { "annotations": null, "finalizers": null } })).await;
+                s.api.until(HOST, "h", |host| record(host).contains("enrolled")).await;
+            }
+            for back in [
+                json!({ "consumerRef": before["spec"]["consumerRef"] }),
+                json!({ "image": s.rack.images.system("other") }),
+            ] {
+                set(&s, "h", back).await;
+                until_asking(&s, "h").await;
+            }
+            set(&s, "h", json!({ "image": before["spec"]["image"] })).await;
+            until_state(&s, "h", "provisioned").await;
+        }
         set(&s, "h", json!({ "image": null, "consumerRef": null })).await;
-        assert_says(&s.api.until_reason(HOST, "h", "ConsentNeeded").await, &["put them back"]);
-        // As `kubectl replace` leaves it.
-        s.api.patch(HOST, "h", json!({ "metadata": { "annotations": null, "finalizers": null } })).await;
-        s.api
-            .until(HOST, "h", |host| record(host).contains("enrolled") && reason(host, "Ready") == "ConsentNeeded")
-            .await;
+        until_asking(&s, "h").await;
     })
     .await;
     s.api.annotate(HOST, "h", "corten/may-erase", Some("yes")).await;

@@ -52,7 +52,7 @@ pub fn merge(base: &mut Value, over: Value) {
 }
 
 /// Writes a file from a shell script, whatever its content.
-pub fn shell_write(path: &str, content: &str) -> String {
+fn shell_write(path: &str, content: &str) -> String {
     let encoded = BASE64_STANDARD.encode(content);
     let lines: Vec<_> = encoded.as_bytes().chunks(76).map(String::from_utf8_lossy).collect();
     format!(

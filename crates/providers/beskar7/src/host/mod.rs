@@ -45,6 +45,10 @@ fn is_inherited(host: &PhysicalHost) -> bool {
     machine_of(host).is_some() && host.spec.provisioning.is_none()
 }
 
+pub fn record(host: &PhysicalHost) -> Record {
+    Record::of(&host.metadata).and_then(Result::ok).unwrap_or_default()
+}
+
 fn hardware(host: &PhysicalHost) -> Option<Hardware> {
     serde_json::from_str(host.metadata.annotation(HARDWARE)?).ok()
 }
@@ -86,15 +90,13 @@ impl Reconciler for Hosts {
             self.0.kind.keep(pass, inherited).await?;
         }
         let wanted = wanted(&pass.object);
-        // Another provider's host has no record, and its system is not ours to replace.
-        let found = match (&wanted.consumer, pass.status.state.as_str()) {
-            (Some(_), "Provisioned" | "Ready") => {
-                Record::found_running("", wanted.payload.as_ref(), wanted.consumer.clone())
-            }
+        // Another provider's host has no record, nor has one whose manifest was replaced.
+        let found = match pass.status.state.as_str() {
+            "Provisioned" | "Ready" => Record::found_running("", pass.status.image.as_deref(), &wanted),
             _ => Record::found(Phase::Registering),
         };
         let outcome = self.0.advance(pass, memory, &wanted, found).await?;
-        status::show(pass, outcome, &memory.health)
+        status::show(pass, &wanted, outcome, &memory.health)
     }
 
     async fn clean_up(&self, pass: &mut HostPass, memory: &mut Memory) -> Result<(), Wait> {

@@ -1,6 +1,6 @@
 //! Shows the life cycle in a PhysicalHost's words.
 
-use corten_agent_protocol::{Disk, Hardware, Nic};
+use corten_agent_protocol::{Disk, Hardware, Nic, shown};
 use corten_api::{
     beskar7::{
         HardwareDetails, InspectionReport, PhysicalHost, PhysicalHostStatus, ReportedCpu, ReportedDisk, ReportedMemory,
@@ -10,7 +10,7 @@ use corten_api::{
     loose::Opaque,
 };
 use corten_controller::Wait;
-use corten_provision::{Outcome, Phase};
+use corten_provision::{Outcome, Phase, Wanted};
 use corten_redfish::Power;
 use serde_json::json;
 
@@ -26,8 +26,8 @@ pub fn is_inspected(host: &PhysicalHost) -> bool {
 }
 
 /// Returns what the Ready condition is to say.
-pub fn show(pass: &mut HostPass, outcome: Outcome, health: &str) -> Result<(), Wait> {
-    let Outcome { record, power, state, is_detached } = outcome;
+pub fn show(pass: &mut HostPass, wanted: &Wanted, outcome: Outcome, health: &str) -> Result<(), Wait> {
+    let (reached, Outcome { record, power, state, is_detached }) = (outcome.reached(), outcome);
     let host = pass.object.clone();
     let (trouble, is_claimed) =
         (state.as_ref().err().filter(|wait| wait.is_trouble()), host.spec.consumer_ref.is_some());
@@ -46,13 +46,15 @@ pub fn show(pass: &mut HostPass, outcome: Outcome, health: &str) -> Result<(), W
     let status = &mut pass.status;
     (status.state, status.ready) = (name.into(), trouble.is_none() && name != "Enrolling");
     status.error_message = trouble.map(|wait| wait.message.clone()).unwrap_or_default();
+    let running =
+        wanted.payload.as_ref().filter(|payload| record.runs(payload)).map(|payload| shown(&payload.url).into());
+    status.image = running.or(status.image.take()).filter(|_| record.install.is_some());
     if let Some(Ok(power @ (Power::On | Power::Off))) = power {
         status.observed_power_state = format!("{power:?}");
     }
     hardware(&host).into_iter().for_each(|hardware| describe(status, hardware, health));
 
-    let detached = Err(Wait::on("Detached", "The host is left alone until the annotation that detaches it is removed"));
-    pass.condition("RedfishConnectionReady", power.map_or(detached, |power| power.map(drop)).as_ref().copied());
+    pass.condition("RedfishConnectionReady", reached.as_ref().copied());
     for (kind, holds) in [
         (AVAILABLE, name == "Available" && !is_detached && !host.metadata.is_deleting()),
         ("HostProvisioned", record.phase == Phase::Provisioned),

@@ -1,4 +1,4 @@
-//! Finds a machine's host, or claims one; and gives one back.
+//! Finds a machine's host, or claims one.
 
 use std::sync::Arc;
 
@@ -10,14 +10,14 @@ use corten_api::{
     non_empty,
 };
 use corten_contract::{
-    claim::{Fit, Lack},
+    claim::{Fit, Lack, lost},
     machine::Context,
 };
-use corten_controller::{Patch, Wait};
+use corten_controller::Wait;
 use serde_json::{Value, json};
 
-use super::{HOST, MachinePass, Machines, fit::shortfall};
-use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, is_paused_or_detached, machine_of};
+use super::{Checked, HOST, MachinePass, Machines, fit::shortfall};
+use crate::host::{ANNOTATIONS, AVAILABLE, JOINED, is_inspected, is_paused_or_detached};
 
 pub fn offered_to(host: &PhysicalHost) -> Vec<Key> {
     let meta = &host.metadata;
@@ -40,18 +40,44 @@ pub fn provisioning_of(spec: &Beskar7MachineSpec) -> HostProvisioning {
 }
 
 impl Machines {
-    /// `afresh` also finds a claim that is not yet in the cache.
-    pub(super) async fn held(&self, pass: &MachinePass, afresh: bool) -> Result<Vec<Arc<PhysicalHost>>, Wait> {
-        let meta = &pass.object.metadata;
-        let mut held = self.by_machine.get(&meta.key(), &pass.waker);
-        if let Some(named) = self.offer.annotated(meta).filter(|_| afresh && held.is_empty()) {
-            held.extend(self.hosts.read_afresh(&named).await?.filter(|host| machine_of(host) == Some(&meta.name)));
+    pub(super) async fn host(
+        &self,
+        pass: &mut MachinePass,
+        checked: &mut Checked,
+        context: &Context,
+    ) -> Result<Arc<PhysicalHost>, Wait> {
+        for (number, host) in self.held(pass, false).await?.into_iter().enumerate().rev() {
+            let shortfall = shortfall(&pass.object.spec.hardware_requirements, &host);
+            match host.spec.boot_iso_source {
+                // Two managers with no Lease may each have claimed one.
+                None if number > 0 => self.free(&host).await?,
+                None if let Some(why) = shortfall.filter(|_| pass.object.spec.provider_id.is_none()) => {
+                    pass.event("HostPassedOver", &format!("Looking for another host: {why}"));
+                    self.free(&host).await?;
+                }
+                _ if number == 0 => return Ok(host),
+                _ => {}
+            }
         }
+        if non_empty(&pass.object.spec.provider_id).is_some() {
+            return Err(lost());
+        }
+        // So that a mistake in it holds no host, and costs no boot.
+        if checked.0 != Some(pass.object.metadata.generation) {
+            self.configure(pass, context, None).await?;
+            checked.0 = Some(pass.object.metadata.generation);
+        }
+        self.claim(pass, context).await
+    }
+
+    /// The one that has an image comes first.
+    pub(super) async fn held(&self, pass: &MachinePass, afresh: bool) -> Result<Vec<Arc<PhysicalHost>>, Wait> {
+        let mut held = self.offer.held(&pass.object.metadata, afresh, &pass.waker).await?;
         held.sort_by_key(|host| host.spec.boot_iso_source.is_none());
         Ok(held)
     }
 
-    pub(super) async fn claim(&self, pass: &mut MachinePass, context: &Context) -> Result<Arc<PhysicalHost>, Wait> {
+    async fn claim(&self, pass: &mut MachinePass, context: &Context) -> Result<Arc<PhysicalHost>, Wait> {
         let machine = pass.object.clone();
         let (spec, zone) = (&machine.spec, non_empty(&context.machine.spec.failure_domain));
         let exclusion = |host: &PhysicalHost| match () {
@@ -101,14 +127,5 @@ impl Machines {
         let host = self.change(&host, patch).await?;
         tracing::info!(host = host.metadata.name, "claimed a host");
         Ok(host)
-    }
-
-    pub(super) async fn free(&self, host: &PhysicalHost) -> Result<(), Wait> {
-        let metadata = json!({ "labels": { capi::CLUSTER_NAME: null }, "annotations": { JOINED: null } });
-        self.change(host, json!({ "metadata": metadata, "spec": { "consumerRef": null } })).await.map(drop)
-    }
-
-    pub(super) async fn change(&self, host: &PhysicalHost, patch: Value) -> Result<Arc<PhysicalHost>, Wait> {
-        Ok(self.hosts.patch(&host.metadata, Patch::Merge(patch)).await?)
     }
 }

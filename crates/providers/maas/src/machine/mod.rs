@@ -66,13 +66,7 @@ impl Backend for Machines {
             );
             return Err(Wait::fault("UnsupportedField", message));
         }
-        let cluster = maas_cluster_of(&context.cluster, &self.clusters, &pass.waker).ok_or_else(|| {
-            let name = &context.cluster.metadata.name;
-            Wait::on(
-                "WaitingForClusterInfrastructure",
-                format!("The spec.infrastructureRef of Cluster {name} must name a MaasCluster that exists"),
-            )
-        })?;
+        let cluster = context.infrastructure(&self.clusters, &pass.waker)?;
         let mut job = self.job(pass, memory, Some(&context.cluster), Some(&cluster)).await?;
         let outcome = job.provision(context).await;
         job.release_spares().await;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use corten_api::{
     Meta, Resource,
-    admission::Findings,
+    admission::first_error,
     capi,
     core::ObjectRef,
     metal3::{
@@ -14,7 +14,7 @@ use corten_api::{
     non_empty,
 };
 use corten_contract::{
-    claim::{Fit, Lack},
+    claim::{Fit, Lack, lost},
     machine::Context,
 };
 use corten_controller::{Wait, Waker};
@@ -50,40 +50,22 @@ impl Machines {
             return Ok(host.clone());
         }
         if may_have_booted(&pass.object) {
-            return Err(Wait::fault(
-                "HostLost",
-                "This machine's host has been deleted or given to another consumer. Restore the host, or delete the Machine to replace it",
-            ));
+            return Err(lost());
         }
         self.claim(pass, context).await
     }
 
-    /// The hosts that the machine has, the annotated one first. `afresh` also finds a claim that is not yet in the cache.
+    /// Also takes back a host that has lost its consumerRef.
     pub(super) async fn held(&self, pass: &MachinePass, afresh: bool) -> Result<Vec<Arc<Host>>, Wait> {
-        let (machine, named) = (&pass.object, self.hosts.offer.annotated(&pass.object.metadata));
-        let mut held = self.hosts.of(&machine.metadata.key(), &pass.waker);
-        held.sort_by_key(|host| Some(host.metadata.key()) != named);
-        let Some(named) = named.filter(|_| held.is_empty()) else { return Ok(held) };
-        let host = if afresh {
-            self.hosts.cache.read_afresh(&named).await?
-        } else {
-            self.hosts.cache.get(&named, &pass.waker)
-        };
-        Ok(match host {
-            Some(host) if host.consumer(&Metal3Machine::KIND) == Some(&machine.metadata.name) => vec![host],
-            Some(host) if has_lost_consumer(&host, machine) => {
-                vec![
-                    self.hosts
-                        .apply(Edit::of(&host).spec(
-                            true,
-                            "consumerRef",
-                            ObjectRef::typed(Metal3Machine::KIND, &machine.metadata.key()),
-                        ))
-                        .await?,
-                ]
-            }
-            _ => Vec::new(),
-        })
+        let (machine, meta) = (&pass.object, &pass.object.metadata);
+        let mut held = self.hosts.offer.held(meta, afresh, &pass.waker).await?;
+        if held.is_empty()
+            && let Some(host) = self.hosts.unclaimed(meta, &pass.waker).filter(|host| runs(host, machine))
+        {
+            let consumer = ObjectRef::typed(Metal3Machine::KIND, &meta.key());
+            held.push(self.hosts.apply(Edit::of(&host).spec(true, "consumerRef", consumer)).await?);
+        }
+        Ok(held)
     }
 
     pub(super) fn data_template(&self, pass: &MachinePass) -> Result<Option<Arc<Metal3DataTemplate>>, Wait> {
@@ -98,9 +80,7 @@ impl Machines {
 
     async fn claim(&self, pass: &mut MachinePass, context: &Context) -> Result<Arc<Host>, Wait> {
         let machine = pass.object.clone();
-        let mut findings = Findings::default();
-        machine.spec.check_at("spec", &machine.metadata, &mut findings);
-        if let Some(problem) = findings.errors.first() {
+        if let Some(problem) = first_error(|findings| machine.spec.check_at("spec", &machine.metadata, findings)) {
             return Err(Wait::fault(
                 "InvalidConfiguration",
                 format!("{problem}. Correct this object, and its template"),
@@ -179,10 +159,10 @@ impl Machines {
     }
 }
 
-/// A host's manifest was applied again without its consumerRef, while the host runs this very machine.
-fn has_lost_consumer(host: &Host, machine: &Metal3Machine) -> bool {
+/// Whether the host runs this very machine, whatever its consumerRef says.
+fn runs(host: &Host, machine: &Metal3Machine) -> bool {
     let ours = [provider_id(&machine.metadata, &host.metadata), format!("metal3://{}", host.metadata.uid)];
     let is_named = non_empty(&machine.spec.provider_id).is_some_and(|id| ours.iter().any(|ours| ours == id));
     let was_given_by_us = host.spec.user_data.is_some() && host.spec.user_data == machine.status.user_data;
-    host.spec.consumer_ref.is_none() && host.has_image() && (is_named || was_given_by_us)
+    host.has_image() && (is_named || was_given_by_us)
 }

@@ -69,17 +69,7 @@ impl Backend for Machines {
         index: &mut HeldIndex,
         context: &Context,
     ) -> Result<Server, Wait> {
-        let cluster =
-            context.cluster.infrastructure(&Metal3Cluster::KIND).and_then(|key| self.clusters.get(&key, &pass.waker));
-        let cluster = cluster.ok_or_else(|| {
-            Wait::on(
-                "WaitingForClusterInfrastructure",
-                format!(
-                    "The spec.infrastructureRef of Cluster {} must name a Metal3Cluster that exists",
-                    context.cluster.metadata.name
-                ),
-            )
-        })?;
+        let cluster = context.infrastructure(&self.clusters, &pass.waker)?;
         self.follow_template(pass).await?;
         let host = self.host(pass, context).await;
         match &host {
@@ -92,7 +82,7 @@ impl Backend for Machines {
 
     /// Hands the host's status to its annotations, which a move carries, and only then lets the move go on.
     async fn pause(&self, pass: &mut MachinePass) -> Result<(), Wait> {
-        for host in self.hosts.of(&pass.object.metadata.key(), &pass.waker) {
+        for host in self.hosts.offer.of(&pass.object.metadata.key(), &pass.waker) {
             let mut edit = Edit::of(&host).annotation(capi::BLOCK_MOVE, None);
             if host.metadata.annotation(HOST_PAUSED).is_none()
                 && host.metadata.annotation(capi::DELETE_FOR_MOVE).is_none()

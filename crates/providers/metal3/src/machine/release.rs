@@ -51,7 +51,13 @@ impl Machines {
             return self.hosts.apply(edit).await.map(drop);
         }
         let has_run = may_have_booted(&pass.object);
-        if let Some(host) = hosts.iter().find(|host| !host.is_vacant() || (has_run && host.awaits_status())) {
+        // A manifest that was replaced names neither image nor consumer, while the server runs on with its addresses.
+        let stranded = self
+            .hosts
+            .unclaimed(&meta, &pass.waker)
+            .filter(|host| has_run && !host.has_image() && matches!(host.state(), "provisioned" | "deprovisioning"));
+        let occupied = hosts.iter().find(|host| !host.is_vacant() || (has_run && host.awaits_status()));
+        if let Some(host) = occupied.or(stranded.as_ref()) {
             let (name, error) = (&host.metadata.name, host.status.error_message.trim_end_matches('.'));
             return Err(match error {
                 "" => Wait::on(

@@ -1,21 +1,22 @@
 //! One pass over a host: observe, decide, record, act.
 
+mod link;
+
 use std::{sync::Arc, time::Duration};
 
 use corten_api::{
-    Object, Spec,
+    Object,
     bmc::{QUARANTINED, UNACCOUNTED},
     condition::Conditioned,
 };
 use corten_controller::{Index, Pass, Wait, Wiring};
-use corten_redfish::{Error, Power, System};
+use corten_redfish::{Power, System};
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::Instant;
 
 use crate::{
     Fleet, Form, HostKind, Inspection, Method, NEW_BOARD, Phase, Record, Settings, Wanted,
-    access::identity,
     decide::{Facts, Next, Plan, Step, decide},
     power::{Link, Sent},
     record::{HEARD, Heard, Job, RECORD, after, now},
@@ -62,6 +63,15 @@ pub struct Outcome {
     /// `Ok` once the host is as wanted, or may be deleted.
     pub state: Result<(), Wait>,
     pub is_detached: bool,
+}
+
+impl Outcome {
+    /// Whether the BMC answers.
+    pub fn reached(&self) -> Result<(), Wait> {
+        let detached =
+            || Wait::on("Detached", "The host is left alone until the annotation that detaches it is removed");
+        self.power.clone().ok_or_else(detached)?.map(drop)
+    }
 }
 
 impl<K: HostKind> Life<K> {
@@ -286,83 +296,6 @@ impl<K: HostKind> Life<K> {
         Ok(Err(outcome.map_or_else(passed_on, |_| Ok(wait))?))
     }
 
-    /// Connects anew when the address or the Secret has changed.
-    async fn link(&self, pass: &mut Pass<K::Spec>, memory: &mut Memory, record: &mut Record) -> Result<(), Wait> {
-        let earlier = memory.link.take();
-        let access = K::access(&pass.object)?;
-        let name = access.credentials.name();
-        // A host that is going, and has given its Secret up, does not take it again.
-        if record.credentials != name && !(record.credentials.is_empty() && pass.object.metadata.is_deleting()) {
-            self.release_credentials(pass, record).await?;
-            record.credentials = name.into();
-            self.save(pass, record, &[]).await?;
-        }
-        let secrets = &self.fleet.secrets;
-        if record.credentials == name {
-            secrets.protect(&access.credentials, K::SECRET_FINALIZER, true, &pass.waker).await?;
-        }
-        let secret = secrets.get(&access.credentials, &pass.waker).await?.ok_or_else(|| access.lacks_secret())?;
-        let authority = match &access.authority {
-            Some(key) => secrets.get(key, &pass.waker).await?,
-            None => None,
-        };
-        let revisions = [Some(&secret), authority.as_ref()].map(|secret| secret.map_or(0, |it| it.metadata.revision()));
-        memory.link = match earlier {
-            Some(link) if link.access == access && link.revisions == revisions => Some(link),
-            // The earlier one lives on until here, and with it what is known of the BMC.
-            _ => {
-                let (trust, credentials) = access.login(&secret, authority.as_deref(), self.fleet.bundle.as_ref())?;
-                let bmc = self.fleet.pool.connect(access.address.clone(), trust, credentials);
-                memory.reading = None;
-                memory.sent.take_if(|_| earlier.as_ref().is_none_or(|link| link.access != access));
-                Some(Link { bmc: bmc.map_err(|error| access.explain(&error))?, access, secret, revisions })
-            }
-        };
-        Ok(())
-    }
-
-    /// Succeeds only for the host's own server.
-    async fn read(&self, pass: &mut Pass<K::Spec>, memory: &mut Memory, record: &mut Record) -> Result<System, Wait> {
-        let Some(Link { access, secret, bmc, .. }) = &memory.link else {
-            let earlier = memory.reading.clone().and_then(|(power, _)| power.err());
-            return Err(earlier.unwrap_or_else(|| corten_controller::Error::Outdated.into()));
-        };
-        // The client holds refused credentials back too, but forgets them in a restart.
-        let (version, pause) = (&secret.metadata.resource_version, self.fleet.settings.bmc_login_pause);
-        record.refused.take_if(|(refused, at)| refused != version || until(after(*at, pause)).is_zero());
-        let system = if record.refused.is_some() { Err(Error::Unauthorized) } else { bmc.system().await };
-        if let Err(Error::Unauthorized) = system {
-            record.refused.get_or_insert_with(|| (version.clone(), now()));
-        }
-        let system = system.map_err(|error| access.explain(&error))?;
-        memory.health = system.health().into();
-
-        let seen = identity(&system)?;
-        let is_new_board = pass.object.metadata.annotation(NEW_BOARD).is_some_and(is_yes);
-        let other = record.server.clone().filter(|known| !known.is_same(&seen));
-        if let Some(known) = other.as_ref().filter(|_| !is_new_board) {
-            return Err(Wait::fault(
-                "ServerChanged",
-                format!(
-                    "The BMC shows {seen}, but this host is {known}. Correct the address; or, if the board was replaced, annotate the host {NEW_BOARD}=yes"
-                ),
-            ));
-        }
-        if !record.enrolled || is_new_board {
-            pass.hold().await?;
-            self.fleet.registry.claim(&seen, K::Spec::KIND, &pass.object.metadata).await?;
-            if let Some(known) = other {
-                self.fleet.registry.release(&known, K::Spec::KIND, &pass.object.metadata).await?;
-                record.lose_sight();
-            }
-            (record.server, record.enrolled) = (Some(seen), true);
-            if is_new_board {
-                self.save(pass, record, &[NEW_BOARD]).await?;
-            }
-        }
-        Ok(system)
-    }
-
     async fn bootable(&self, pass: &Pass<K::Spec>, memory: &Memory, record: &Record) -> Result<(), Wait> {
         self.fleet.boot.is_set_up()?;
         if memory.link.as_ref().is_some_and(|link| link.access.method == Method::Network && link.access.macs.is_empty())
@@ -410,34 +343,6 @@ impl<K: HostKind> Life<K> {
         let mut annotations = json!({ RECORD: text });
         spent.iter().copied().chain(stale).for_each(|name| annotations[name] = json!(null));
         Ok(pass.patch(json!({ "metadata": { "annotations": annotations } })).await?)
-    }
-
-    async fn let_go(&self, pass: &mut Pass<K::Spec>, record: &mut Record) -> Result<(), Wait> {
-        if let Some(server) = &record.server {
-            self.fleet.registry.release(server, K::Spec::KIND, &pass.object.metadata).await?;
-        }
-        self.release_credentials(pass, record).await
-    }
-
-    /// Hosts may share a Secret. Each looks before it gives the Secret up, in case it is killed in between, and again
-    /// afterwards, in case another has been giving it up too.
-    async fn release_credentials(&self, pass: &mut Pass<K::Spec>, record: &mut Record) -> Result<(), Wait> {
-        let (secret, own) = (pass.object.metadata.sibling(&record.credentials), pass.object.metadata.name.clone());
-        let waker = pass.waker.clone();
-        let release = async || {
-            let is_shared = self.by_credentials.peek(&secret).iter().any(|host| host.metadata.name != own);
-            if is_shared {
-                Ok(())
-            } else {
-                self.fleet.secrets.protect(&secret, K::SECRET_FINALIZER, false, &waker).await
-            }
-        };
-        if !std::mem::take(&mut record.credentials).is_empty() {
-            release().await?;
-            self.save(pass, record, &[]).await?;
-            release().await?;
-        }
-        Ok(())
     }
 }
 
