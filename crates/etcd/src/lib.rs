@@ -96,6 +96,17 @@ impl Client {
         }
     }
 
+    /// Whether there is such a role, with a right to any key that is not under `prefix`.
+    pub async fn reaches_beyond(&self, role: &str, prefix: &str) -> Result<bool, Error> {
+        let is_within = |right: &Permission| {
+            right.key.starts_with(prefix.as_bytes()) && right.range_end != [0] && right.range_end <= end_of(prefix)
+        };
+        match self.call::<Role>("Auth/RoleGet", &Named { name: role.into() }).await {
+            Ok(role) => Ok(!role.permissions.iter().all(is_within)),
+            Err(error) => error.unless("not found").map(|()| false),
+        }
+    }
+
     /// Makes a user with no password, whose role may read and write exactly the keys under `prefix`.
     pub async fn grant(&self, user: &str, role: &str, prefix: &str) -> Result<(), Error> {
         self.add_user(user, role).await?;

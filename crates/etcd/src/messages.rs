@@ -24,6 +24,12 @@ pub struct Roles {
 }
 
 #[derive(Message)]
+pub struct Role {
+    #[prost(message, repeated, tag = "2")]
+    pub permissions: Vec<Permission>,
+}
+
+#[derive(Message)]
 pub struct NewUser {
     #[prost(string, tag = "1")]
     pub name: String,

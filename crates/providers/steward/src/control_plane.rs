@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use corten_api::{
     Meta, Owner, Resource,
-    admission::{Findings, Rules},
+    admission::{Rules, first_error},
     capi::{self, Cluster, Endpoint},
     condition::READY,
     loose::Manifest,
@@ -21,6 +21,8 @@ use crate::{
 
 /// Its tenant has served, and so has data and a CA that a new one would not.
 const HAS_SERVED: &str = "corten/has-served";
+/// On a tenant in another cluster, where it can have no owner: its control plane, as `namespace/name`.
+const BELONGS_TO: &str = "corten/belongs-to";
 const VERSION_ACCEPTED: &str = "VersionAccepted";
 const INFRASTRUCTURE_PATCHED: &str = "InfrastructureClusterPatched";
 
@@ -163,12 +165,12 @@ impl ControlPlanes {
         cluster: &Cluster,
         site: &Site,
     ) -> Result<Arc<TenantControlPlane>, Wait> {
-        let (plane, mut findings) = (pass.object.clone(), Findings::default());
-        StewardControlPlaneSpec::check(&plane, &mut findings);
+        let plane = pass.object.clone();
         let invalid = |problem: &dyn std::fmt::Display| {
             Wait::fault("InvalidConfiguration", format!("{problem}. Correct the StewardControlPlane"))
         };
-        findings.errors.first().map_or(Ok(()), |problem| Err(invalid(problem)))?;
+        first_error(|findings| StewardControlPlaneSpec::check(&plane, findings))
+            .map_or(Ok(()), |problem| Err(invalid(&problem)))?;
         let present = site.tenants.get(&site.tenant, &pass.waker);
         check_claim(present.as_deref(), &plane.metadata, cluster, site)?;
 
@@ -192,6 +194,8 @@ impl ControlPlanes {
         }
         let passed_on =
             |(name, _): &(&str, &str)| *name == KEEP_DATA || !(name.starts_with("corten/") || *name == capi::PAUSED);
+        let key = plane.metadata.key().to_string();
+        let stamp = (!site.is_local()).then_some((BELONGS_TO, key.as_str()));
         let metadata = Meta {
             labels: plane.metadata.labels.with(capi::CLUSTER_NAME, &cluster.metadata.name),
             // None can be added to an object that is being deleted.
@@ -201,7 +205,7 @@ impl ControlPlanes {
                     .is_none_or(|it| !it.metadata.is_deleting() || it.metadata.has_finalizer(IN_USE))
                     .then(|| IN_USE.into()),
             ),
-            annotations: plane.metadata.annotations.iter().filter(passed_on).collect(),
+            annotations: plane.metadata.annotations.iter().filter(passed_on).chain(stamp).collect(),
             owner_references: Vec::from_iter(
                 site.is_local().then(|| Owner::controlling(StewardControlPlane::KIND, &plane.metadata)),
             ),
@@ -231,6 +235,12 @@ fn check_claim(tenant: Option<&TenantControlPlane>, plane: &Meta, cluster: &Clus
             let cure = format!("Restore it, or remove the annotation {HAS_SERVED} to start an empty one with a new CA");
             Err(Wait::fault("TenantLost", format!("TenantControlPlane {key} has gone. {cure}")))
         }
+        Some(tenant) if !is_ours(tenant, plane, site) && !site.is_local() => {
+            let cure = format!(
+                "For a tenant of its own, remove the annotations {REMOTE_TENANT} and {HAS_SERVED} from this copy"
+            );
+            Err(Wait::fault("TenantNameTaken", format!("TenantControlPlane {key} is another control plane's. {cure}")))
+        }
         Some(tenant) if !is_ours(tenant, plane, site) && !is_stray(tenant) => {
             let cure = format!("Choose another name, or hand it over by labelling it {}={cluster}", capi::CLUSTER_NAME);
             Err(Wait::fault("TenantNameTaken", format!("TenantControlPlane {key} is not this Cluster's. {cure}")))
@@ -240,7 +250,11 @@ fn check_claim(tenant: Option<&TenantControlPlane>, plane: &Meta, cluster: &Clus
 }
 
 fn is_ours(tenant: &Meta, plane: &Meta, site: &Site) -> bool {
-    !site.is_local() || tenant.owner(&StewardControlPlane::KIND).is_some_and(|owner| owner.name == plane.name)
+    match site.is_local() {
+        true => tenant.owner(&StewardControlPlane::KIND).is_some_and(|owner| owner.name == plane.name),
+        // One that Steward's provider made has no stamp yet.
+        false => tenant.annotation(BELONGS_TO).is_none_or(|holder| holder == plane.key().to_string()),
+    }
 }
 
 fn endpoint(plane: &StewardControlPlane, tenant: &TenantControlPlane) -> Option<Endpoint> {

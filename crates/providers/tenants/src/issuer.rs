@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use corten_api::{Meta, Resource, core::Secret};
+use corten_api::{Meta, Resource, core::Secret, steward::TenantControlPlane};
 use corten_controller::{Kube, Manager, Patch, Secrets, Wait, Waker};
 use corten_pki::{Identity, Subject};
 use jiff::Timestamp;
@@ -86,8 +86,10 @@ impl Desk<'_> {
         let present = self.read(&meta).await?;
         match present.clone().filter(|secret| secret.metadata.annotation(ROTATE) != Some("")) {
             Some(secret) => {
-                // It was kept when an earlier tenant of this name was deleted.
-                if secret.metadata.annotation(ANNOTATION).is_some() {
+                let was_kept = secret.metadata.annotation(ANNOTATION).is_some();
+                let is_to_be_kept =
+                    meta.owner_references.is_empty() && secret.metadata.owner(&TenantControlPlane::KIND).is_some();
+                if was_kept || is_to_be_kept {
                     let patch = json!({ "metadata": { "ownerReferences": meta.owner_references, "annotations": { ANNOTATION: null } } });
                     self.issuer.kube.patch::<Secret>(Secret::KIND, &secret.metadata, Patch::Merge(patch)).await?;
                     self.issuer.secrets.forget(&meta.key());

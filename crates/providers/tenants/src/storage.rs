@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use corten_api::{
     Key,
-    admission::{Findings, Rules},
+    admission::{Rules, first_error},
     core::Secret,
     non_empty,
     steward::{Content, DataStore, DataStoreSpec, KeyPair},
@@ -44,12 +44,12 @@ impl Store {
         endpoints: &[String],
         secret: impl AsyncFn(&Key) -> Result<Option<Arc<Secret>>, Wait>,
     ) -> Result<Self, Wait> {
-        let (name, mut findings) = (&store.metadata.name, Findings::default());
+        let name = &store.metadata.name;
         let unusable = |why: &dyn std::fmt::Display| {
             Wait::fault("DataStoreUnusable", format!("DataStore {name} cannot be used: {why}"))
         };
-        DataStoreSpec::check(store, &mut findings);
-        findings.errors.first().map_or(Ok(()), |problem| Err(unusable(problem)))?;
+        first_error(|findings| DataStoreSpec::check(store, findings))
+            .map_or(Ok(()), |problem| Err(unusable(&problem)))?;
 
         let tls = store.spec.tls_config.clone().unwrap_or_default();
         let mut texts = Vec::new();
@@ -84,10 +84,12 @@ impl Store {
     }
 
     pub fn failed(&self, error: Error) -> Wait {
-        let cure = if matches!(error, Error::Refused(_)) {
-            "its client certificate must be for a user with the role root"
-        } else {
-            "check that etcd is up"
+        let cure = match &error {
+            Error::Refused(why) if why.contains("space exceeded") => {
+                "delete what it can spare, defragment it, and run `etcdctl alarm disarm`"
+            }
+            Error::Refused(_) => "its client certificate must be for a user with the role root",
+            _ => "check that etcd is up",
         };
         Wait::outage("DataStoreUnreachable", format!("DataStore {} does not answer ({error}); {cure}", self.name))
     }
@@ -142,6 +144,13 @@ impl Store {
         if roles.is_some_and(|roles| roles.iter().any(|role| role != schema)) {
             return Err(clash(format!("the user {user} has other roles")));
         }
+        if self.etcd.reaches_beyond(schema, &record.prefix()).await.map_err(failed)? {
+            return Err(clash(format!("the role {schema} exists, and has other rights")));
+        }
+        let home = self.etcd.get(&home_key(record)).await.map_err(failed)?;
+        if home.is_some_and(|namespace| namespace != tenant.namespace().as_bytes()) {
+            return Err(clash(format!("another namespace has had a certificate for the user {user}")));
+        }
         for (key, what) in
             [(schema_key(record), format!("the schema {schema}")), (user_key(record), format!("the user {user}"))]
         {
@@ -155,6 +164,7 @@ impl Store {
                 return Err(clash(format!("{what} belongs to {whose}")));
             }
         }
+        self.etcd.put_if_absent(&home_key(record), tenant.namespace().as_bytes()).await.map_err(failed)?;
         self.etcd.grant(user, schema, &record.prefix()).await.map_err(failed)
     }
 
@@ -183,6 +193,11 @@ fn schema_key(record: &Record) -> String {
 
 fn user_key(record: &Record) -> String {
     format!("corten/users/{}", record.user)
+}
+
+/// Holds the user's namespace. It outlives the tenant, since etcd cannot revoke a certificate.
+fn home_key(record: &Record) -> String {
+    format!("corten/homes/{}", record.user)
 }
 
 /// The name is part of it, so that a copy of the object has no claim.

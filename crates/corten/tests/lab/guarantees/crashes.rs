@@ -220,7 +220,9 @@ async fn tenant(s: &Scenario, store: &DataStore) {
     for kind in ["TenantControlPlane", "Secret", "Deployment", "Service"] {
         api.until_all(kind, |all| all.is_empty()).await;
     }
-    assert!(!root.has_keys("/c/").await.unwrap() && !root.has_keys("corten/").await.unwrap());
+    for prefix in ["/c/", "corten/schemas/", "corten/users/"] {
+        assert!(!root.has_keys(prefix).await.unwrap(), "{prefix}");
+    }
     assert!(own.put(b"/c/key", b"2").await.is_err(), "its user was left");
 }
 

@@ -24,7 +24,7 @@ async fn maas_workers_join_a_hosted_control_plane_and_deleting_the_cluster_leave
     s.api.until_gone("Cluster", "hosted").await;
     s.api.until_all("Secret", |all| all.is_empty()).await;
     assert!(s.api.list(TENANT).await.is_empty() && s.maas.read(|state| state.held().is_empty()));
-    assert!(!site.root().has_keys("/").await.unwrap() && !site.root().has_keys("corten/").await.unwrap());
+    assert!(!site.root().has_keys("/").await.unwrap() && !site.root().has_keys("corten/schemas/").await.unwrap());
     site.s.finish().await;
 }
 

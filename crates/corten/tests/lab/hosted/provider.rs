@@ -5,7 +5,7 @@ use corten_lab::{
     kubernetes::{cluster_api::establish, documents},
     reason, secret_text,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{PLANE, Site, TENANT, container, has_flag, message, play_plane};
 use crate::assert_says;
@@ -190,6 +190,15 @@ async fn a_tenant_can_live_in_another_cluster() {
     api.until_ready(PLANE, "c").await;
     assert_eq!(secret_text(&api.get("Secret", "c-kubeconfig").await, "value"), "outer");
     assert!(api.list(TENANT).await.is_empty());
+
+    let mut copy = api.get(PLANE, "c").await;
+    let kept = ["annotations", "finalizers", "ownerReferences"].map(|field| (field, copy["metadata"][field].take()));
+    api.apply(json!({ "kind": PLANE, "metadata": Value::from_iter(kept.into_iter().chain([("name", json!("copy"))])), "spec": copy["spec"] })).await;
+    api.until_reason(PLANE, "copy", "TenantNameTaken").await;
+    api.delete(PLANE, "copy").await;
+    api.until_gone(PLANE, "copy").await;
+    assert_eq!(remote.get(TENANT, &name).await["metadata"]["finalizers"], json!(["corten/control-plane"]));
+
     api.delete(PLANE, "c").await;
     api.until_gone(PLANE, "c").await;
     assert!(remote.list(TENANT).await.is_empty());

@@ -54,7 +54,12 @@ async fn a_tenant_reaches_only_its_own_keys_and_its_deletion_erases_only_those()
         assert_eq!(site.root().has_keys(&format!("/{schema}/")).await.unwrap(), name != "a");
     }
     assert!(former.put(b"/shop/again", b"1").await.is_err());
-    site.s.finish().await;
+
+    let user = format!("{}_a", site.s.api.namespace.replace('-', "_"));
+    let other = Site::on(crate::scenario(Tier::Api).await, site.store).await;
+    other.s.api.apply(tenant("a", json!({ "dataStoreUsername": user }))).await;
+    assert_says(&other.s.api.until_reason(TENANT, "a", "DataStoreClash").await, &["has had a certificate"]);
+    tokio::join!(site.s.finish(), other.s.finish());
 }
 
 #[tokio::test]
@@ -63,6 +68,9 @@ async fn a_schema_in_use_is_refused_and_deleting_the_refused_tenant_erases_nothi
     add(&site, "first", "shared").await;
     as_tenant(&site, "first").await.put(b"/shared/key", b"1").await.unwrap();
     site.root().put(b"/legacy/key", b"1").await.unwrap();
+    site.root().grant("archivist", "backup", "/").await.unwrap();
+    add(&site, "reader", "backup").await;
+    assert_says(&site.s.api.until_reason(TENANT, "reader", "DataStoreClash").await, &["the role backup"]);
     for (name, schema, why) in [("second", "shared", "another tenant"), ("third", "legacy", "already keys")] {
         add(&site, name, schema).await;
         assert_says(&site.s.api.until_reason(TENANT, name, "DataStoreClash").await, &[why]);
@@ -186,6 +194,9 @@ async fn a_restore_takes_a_resaved_file_and_changes_nothing_if_it_is_damaged_or_
 
     site.root().put(b"/one/key", b"later").await.unwrap();
     api.patch(TENANT, "t", json!({ "spec": { "kubernetes": { "version": "v1.34.9" } } })).await;
+    assert_says(&restore(&whole).await.1, &["is running"]);
+    api.patch(TENANT, "t", json!({ "spec": { "controlPlane": { "deployment": { "replicas": 0 } } } })).await;
+    api.until("Deployment", "t", |it| it["spec"]["replicas"] == 0).await;
     // In base64, "saved" and "raved".
     assert_says(&restore(&whole.replace("c2F2ZWQ=", "cmF2ZWQ=")).await.1, &["checksum"]);
     assert_eq!(site.root().get("/one/key").await.unwrap().unwrap(), b"later");
@@ -198,6 +209,8 @@ async fn a_restore_takes_a_resaved_file_and_changes_nothing_if_it_is_damaged_or_
     api.until_all("Secret", |all| all.is_empty()).await;
     add(&site, "t", "two").await;
     api.until_reason(TENANT, "t", "WaitingForPods").await;
+    api.patch(TENANT, "t", json!({ "spec": { "controlPlane": { "deployment": { "replicas": 0 } } } })).await;
+    api.until("Deployment", "t", |it| it["spec"]["replicas"] == 0).await;
     assert_says(&restore(&whole).await.1, &["schema one", "delete it first"]);
     api.delete(TENANT, "t").await;
     api.until_gone(TENANT, "t").await;
@@ -221,7 +234,11 @@ async fn a_tenant_finds_its_data_and_ca_after_a_replace_and_after_a_deletion_tha
     assert_eq!(record().await, first);
 
     api.annotate(TENANT, "t", "corten/keep-data", Some("true")).await;
-    api.delete(TENANT, "t").await;
+    api.until_all("Secret", |all| {
+        all.iter().filter(|it| corten_lab::list(&it["metadata"]["ownerReferences"]).is_empty()).count() == 3
+    })
+    .await;
+    site.s.kubectl(&["delete", "tenantcontrolplane/t", "--cascade=foreground"]).await;
     api.until_all("Secret", |all| all.len() == 3).await;
     api.until_all("Service", |all| all.is_empty()).await;
     add(&site, "t", "t").await;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use corten_api::{
     Key, Meta, Owner, Resource,
     core::Secret,
-    loose::{Any, Manifest},
+    loose::{Any, Deployment, Manifest},
     steward::{DataStore, TenantControlPlane},
 };
 use corten_controller::{Kube, Leadership, Patch, Wait};
@@ -170,8 +170,10 @@ impl Session<'_> {
         present: Option<&TenantControlPlane>,
         overwrite: bool,
     ) -> Result<Record> {
+        // Pods that are only held up could start on half of the data.
+        let deployment = self.kube.get::<Any>(Deployment::KIND, key).await?;
         ensure!(
-            !has_pods(self.kube, key).await?,
+            deployment.is_none_or(|it| it.rest["spec"]["replicas"] == 0) && !has_pods(self.kube, key).await?,
             "{key} is running; first scale it, or its StewardControlPlane, to 0 replicas"
         );
         ensure!(present.is_none_or(|it| !it.metadata.is_deleting()), "{key} is being deleted; let that finish first");

@@ -8,7 +8,7 @@ use corten_pki::{Identity, Subject};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{TenantPass, Tenants};
+use super::{TenantPass, Tenants, removal::keeps_data};
 use crate::{
     issuer::{Desk, Files, REPLACES, failed, identity, pair},
     record::Record,
@@ -142,7 +142,12 @@ async fn authorities(
     record: &Record,
     store: &Store,
 ) -> Result<(Identity, String, Identity), Wait> {
-    let meta = |role: &str| tenant.child(&tenant.part(role), role);
+    let meta = |role: &str| {
+        let mut meta = tenant.child(&tenant.part(role), role);
+        // A deletion in the foreground takes all that a tenant owns, before its finalizer has a say.
+        meta.owner_references.retain(|_| !keeps_data(&tenant.object.metadata));
+        meta
+    };
     let lost = |role: &str, what: &str| {
         let name = tenant.part(role);
         Wait::fault(

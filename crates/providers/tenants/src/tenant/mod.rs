@@ -4,16 +4,18 @@ mod certificates;
 mod inside;
 pub mod removal;
 mod status;
+mod tenure;
+mod upgrade;
 
 use std::{net::IpAddr, sync::Arc};
 
 use corten_api::{
     Resource,
-    admission::{Findings, Rules},
+    admission::{Rules, first_error},
     capi,
     loose::{ConfigMap, Deployment, DisruptionBudget, Manifest, Service},
     non_empty,
-    steward::{IN_USE, ServiceType, TenantControlPlaneSpec, Version},
+    steward::{IN_USE, ServiceType, TenantControlPlaneSpec, is_inside_cluster},
 };
 use corten_controller::{Cache, Leadership, Pass, Reconciler, Wait, Waker, Wiring};
 use serde::Serialize;
@@ -23,12 +25,11 @@ use crate::{
     issuer::Issuer,
     record::{ANNOTATION, Record},
     render::{PROJECT, Tenant, workload},
-    storage::{Store, Stores, Tenure},
+    storage::{Store, Stores},
 };
 
 pub const PAUSED: &str = "steward.butlerlabs.dev/paused";
 const FULLY_SUPPORTED: &str = "FullySupported";
-const UPGRADE_ALLOWED: &str = "UpgradeAllowed";
 
 type TenantPass = Pass<TenantControlPlaneSpec>;
 
@@ -59,9 +60,9 @@ impl Reconciler for Tenants {
     const PAUSES: &'static [&'static str] = &[capi::PAUSED, PAUSED];
 
     async fn reconcile(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(), Wait> {
-        let (object, mut findings) = (pass.object.clone(), Findings::default());
-        TenantControlPlaneSpec::check(&object, &mut findings);
-        findings.errors.first().map_or(Ok(()), |problem| Err(invalid(problem)))?;
+        let object = pass.object.clone();
+        first_error(|findings| TenantControlPlaneSpec::check(&object, findings))
+            .map_or(Ok(()), |problem| Err(invalid(&problem)))?;
         let network = object.spec.network_profile.parse().map_err(|why| invalid(&why))?;
         let tenant = Tenant { object: &object, network: &network, mirror: &self.settings.registry };
 
@@ -154,100 +155,6 @@ impl Tenants {
             if error.is_invalid() { invalid(&format!("{name} is refused: {error}")) } else { error.into() }
         })
     }
-
-    /// Makes sure that the datastore holds this tenant's data, or has a place for it if it has none yet.
-    async fn storage(&self, pass: &mut TenantPass, memory: &mut Memory) -> Result<(Record, Arc<Store>), Wait> {
-        let (object, key) = (pass.object.clone(), pass.object.metadata.key());
-        let wanted = Record::new(&object, &self.settings.datastore);
-        let stored = match Record::read(&object)? {
-            None => self.kept_record(pass).await?,
-            own => own,
-        };
-        // Until it has a place, a tenant follows its spec, so that a wrong name or a clash can be corrected.
-        let record = match stored {
-            Some(stored) if stored.ca.is_some() || memory.checked_store.is_some() => stored,
-            Some(stored) => Record { id: stored.id, ..wanted },
-            None => wanted,
-        };
-        // The tenant's user can edit the record, and gets a certificate for whomever it names.
-        let place = [&record.id, &record.schema, &record.user].map(String::clone);
-        if !place[1..].iter().all(|name| corten_api::steward::is_storage_name(name)) {
-            let message =
-                "The tenant's record names a schema or a user that no tenant may have; restore it from a backup";
-            return Err(Wait::fault("TenantRecordUnreadable", message));
-        }
-        let store = self.stores.get(&record.data_store, &pass.waker).await?;
-        let is_running = self.deployments.peek(&key).is_some_and(|it| it.0.rest["spec"]["replicas"] != 0);
-        let is_starting =
-            record.ca.is_some() && !is_running && object.spec.control_plane.deployment.replicas != Some(0);
-        if !is_starting
-            && memory
-                .checked_store
-                .as_ref()
-                .is_some_and(|(checked, known)| Arc::ptr_eq(checked, &store) && *known == place)
-        {
-            return Ok((record, store));
-        }
-
-        store.check_authentication().await?;
-        remember(pass, &record).await?;
-        pass.hold().await?;
-        if record.ca.is_some() && store.tenure(&record, &key).await? != Tenure::Ours {
-            memory.checked_store = None;
-            return Err(self.data_lost(pass, &record).await);
-        }
-        if !self.leadership.holds() {
-            return Err(corten_controller::Error::NotLeader.into());
-        }
-        let made_by_steward =
-            object.status.storage["setup"]["schema"] == record.schema.as_str() && record.running.is_some();
-        store.claim(&record, &key, made_by_steward).await.inspect_err(|wait| pass.retry_later(wait))?;
-        memory.checked_store = Some((store.clone(), place));
-        Ok((record, store))
-    }
-
-    /// Scaling to zero is still obeyed, since a restore needs the pods gone.
-    async fn data_lost(&self, pass: &mut TenantPass, record: &Record) -> Wait {
-        if pass.object.spec.control_plane.deployment.replicas == Some(0)
-            && let Err(wait) = self.stop_pods(pass).await
-        {
-            return wait;
-        }
-        let cure = "Point the DataStore at the etcd that has it, or use `corten tenants restore`";
-        let wait = Wait::fault(
-            "DataMissing",
-            format!("DataStore {} does not hold this tenant's data, so it is not started. {cure}", record.data_store),
-        );
-        pass.retry_later(&wait);
-        wait
-    }
-
-    /// The version to run: the one asked for, unless that would be too long a step.
-    async fn version(
-        &self,
-        pass: &mut TenantPass,
-        record: &Record,
-        issued: &certificates::Issued,
-    ) -> Result<Version, Wait> {
-        let wanted: Version = pass.object.spec.kubernetes.version.parse().map_err(|why| invalid(&why))?;
-        let [running, target] =
-            [&record.running, &record.target].map(|text| text.as_ref().and_then(|text| text.parse::<Version>().ok()));
-        let target = target.or(running.clone()).unwrap_or(wanted.clone());
-        let mut allowed = wanted.may_follow(running.as_ref(), &target).map_err(|why| Wait::fault("VersionSkew", why));
-        if allowed.is_ok()
-            && running.is_some()
-            && wanted.minor > target.minor
-            && pass.status.conditions.is_true(corten_api::condition::READY)
-        {
-            allowed = self.check_kubelets(issued, &wanted).await.inspect_err(|wait| pass.retry_later(wait));
-        }
-        let shown = allowed
-            .as_ref()
-            .copied()
-            .map_err(|wait| Wait::fault(wait.reason, format!("{}. The control plane stays at {target}", wait.message)));
-        pass.condition(UPGRADE_ALLOWED, shown.as_ref().copied());
-        Ok(if allowed.is_ok() { wanted } else { target })
-    }
 }
 
 async fn remember(pass: &mut TenantPass, record: &Record) -> Result<(), Wait> {
@@ -258,14 +165,13 @@ async fn remember(pass: &mut TenantPass, record: &Record) -> Result<(), Wait> {
 
 /// What `clusterctl move` would lose, and the way round that.
 fn why_immovable(tenant: Tenant, store: &Store) -> Option<&'static str> {
-    let is_inside = |endpoint: &String| {
-        let host = endpoint.rsplit_once(':').map_or(endpoint.as_str(), |(host, _)| host);
-        host.split('.').any(|label| label == "svc") || (host.parse::<IpAddr>().is_err() && !host.contains(['.', '[']))
-    };
-    if store.endpoints.iter().any(is_inside) {
+    if store.endpoints.iter().any(|endpoint| is_inside_cluster(endpoint)) {
         return Some(
             "Its data would stay in this cluster. First back it up, and restore it to a DataStore that both clusters reach",
         );
+    }
+    if removal::keeps_data(&tenant.object.metadata) {
+        return Some("Its CAs would stay in this cluster. First remove the annotation corten/keep-data");
     }
     tenant
         .network

@@ -19,6 +19,10 @@ use crate::{
 
 const STEWARDS_SECRET_FINALIZER: &str = "finalizer.steward.butlerlabs.dev/datastore-secret";
 
+pub(super) fn keeps_data(tenant: &Meta) -> bool {
+    tenant.annotation(KEEP_DATA).is_some_and(|keep| keep != "false")
+}
+
 pub async fn has_pods(kube: &Kube, tenant: &Key) -> Result<bool, Error> {
     let selection = Selection {
         namespace: tenant.namespace().into(),
@@ -33,7 +37,7 @@ impl Tenants {
         let meta = pass.object.metadata.clone();
         self.stop_pods(pass).await?;
         match Record::read(&pass.object) {
-            record if meta.annotation(KEEP_DATA).is_some_and(|keep| keep != "false") => {
+            record if keeps_data(&meta) => {
                 if let Ok(Some(record)) = record {
                     self.keep_authorities(pass, &record).await?;
                 }
