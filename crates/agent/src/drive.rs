@@ -8,7 +8,7 @@ use fatfs::{FileSystem, FormatVolumeOptions, FsOptions, format_volume};
 
 use crate::{disk::Disk, partitions, run};
 
-pub const SIZE: u64 = 64 << 20;
+const SIZE: u64 = 64 << 20;
 /// Where FAT 16, FAT 32 and ISO 9660 keep their labels.
 const LABELS_AT: [usize; 3] = [43, 71, 0x8028];
 const MOUNT_POINT: &str = "/run/partition";
@@ -25,6 +25,14 @@ pub fn labelled(disk: &Disk, label: &str) -> Option<Range<u64>> {
         disk.read(bytes.start, &mut start).is_ok() && LABELS_AT.into_iter().any(|at| is_at(&start, at))
     };
     partitions::read(disk).into_iter().map(|partition| partition.bytes).find(has_label)
+}
+
+/// Whether `add` could have used this partition.
+pub fn may_be(disk: &Disk, partition: &partitions::Partition) -> bool {
+    let has_label = |label| labelled(disk, label).is_some_and(|bytes| bytes == partition.bytes);
+    partition.bytes.end - partition.bytes.start <= SIZE
+        || partition.name.eq_ignore_ascii_case("oem")
+        || ["config-2", "cidata", "ignition"].into_iter().any(has_label)
 }
 
 /// An image's own volume of that label is replaced, or the system would find two.

@@ -74,9 +74,9 @@ fn install(installation: &Installation, disk: &Disk, progress: &Progress) -> Res
 
 /// Removes the signatures of the disk and of its partitions, and all of a config drive, which holds keys.
 fn wipe(disk: &Disk) -> Result<()> {
-    let partitions = partitions::read(disk).into_iter().map(|partition| partition.bytes);
-    for part in partitions.chain(std::iter::once(0..disk.size)) {
-        let edge = if part.end - part.start <= drive::SIZE { drive::SIZE } else { EDGE };
+    let partitions = partitions::read(disk).into_iter().map(|it| (drive::may_be(disk, &it), it.bytes));
+    for (may_hold_keys, part) in Vec::from_iter(partitions.chain([(false, 0..disk.size)])) {
+        let edge = if may_hold_keys { part.end - part.start } else { EDGE };
         disk.zero(part.start..part.end.min(part.start + edge))?;
         disk.zero(part.end.saturating_sub(EDGE).max(part.start)..part.end)?;
     }
@@ -92,4 +92,19 @@ fn erase(disk: &Disk, described: &Described, progress: &Progress) -> Result<()> 
         progress.add(ERASED_AT_ONCE);
     }
     disk.sync()
+}
+
+#[test]
+fn a_wipe_takes_all_of_an_oem_partition_and_only_the_ends_of_another() -> Result<()> {
+    let path = corten_lab::scratch("disk")?.join("disk");
+    for (name, left) in [("OEM", [0; 4]), ("data", *b"keys")] {
+        std::fs::write(&path, corten_lab::rack::disks::system_image("node"))?;
+        std::fs::File::options().write(true).open(&path)?.set_len(140 << 20)?;
+        let (disk, middle, mut found) = (Disk::open(&path, 512)?, 70 << 20, [1; 4]);
+        partitions::append(&disk, name, 128 << 20, |_| disk.write(middle, b"keys"))?;
+        wipe(&disk)?;
+        disk.read(middle, &mut found)?;
+        assert_eq!(found, left, "{name}");
+    }
+    Ok(())
 }
