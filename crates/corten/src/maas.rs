@@ -10,8 +10,10 @@ pub async fn default_credentials(
     kube: &Kube,
     namespaces: impl IntoIterator<Item = String>,
 ) -> Result<Option<Secret>, corten_controller::Error> {
-    let given =
+    let [endpoint, key] =
         [ENDPOINT, API_KEY].map(|name| Some((name, std::env::var(name).ok().filter(|value| !value.is_empty())?)));
+    // The stored key goes only to the stored MAAS.
+    let given = [endpoint.filter(|_| key.is_some()), key];
     let mut found = None;
     for namespace in namespaces.into_iter().chain(["capmaas-system".into()]) {
         found = match (found, kube.get::<Secret>(Secret::KIND, &Key::new(&namespace, DEFAULT_SECRET)).await) {

@@ -11,6 +11,7 @@ mod logging;
 mod maas;
 mod package;
 mod provider;
+mod rivals;
 mod run;
 mod status;
 mod takeover;

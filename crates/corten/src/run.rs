@@ -2,16 +2,15 @@
 
 use anyhow::Result;
 use corten_contract::Workloads;
-use corten_controller::{Kube, Manager, Settings, webhook};
+use corten_controller::{Manager, Settings, webhook};
 use corten_provision::Fleet;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     connection::Connection,
-    install::foreign_crds,
     logging::Logging,
-    provider::{Choice, Description, HOST_KINDS, Provider},
-    takeover::rivals,
+    provider::{Choice, HOST_KINDS, Provider},
+    rivals,
 };
 
 #[derive(clap::Args)]
@@ -59,7 +58,7 @@ impl Run {
         let fleet = Fleet::start(&mut manager, self.servers, HOST_KINDS).await?;
         for (provider, description) in providers.into_iter().zip(&descriptions) {
             if description.is_engine
-                && let Some(sign) = sign_of_another_operator(&manager.kube, description).await?
+                && let Some(sign) = rivals::sign_of_another(&manager.kube, description).await?
             {
                 tracing::warn!(
                     "not running {}: {sign} is not corten's, so another operator may be at work",
@@ -91,10 +90,4 @@ impl Run {
         };
         manager.run(webhooks, shutdown).await
     }
-}
-
-async fn sign_of_another_operator(kube: &Kube, engine: &Description) -> Result<Option<String>> {
-    let crd = foreign_crds(kube, &engine.definitions).await?.pop().map(|name| format!("the CRD {name}"));
-    let kinds: Vec<_> = engine.definitions.iter().map(|definition| definition.kind).collect();
-    Ok(crd.or(rivals::webhook_for(kube, &kinds).await?.map(|name| format!("the webhook configuration {name}"))))
 }

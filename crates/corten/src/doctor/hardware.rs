@@ -1,15 +1,12 @@
-//! What is outside the cluster, and what is held there for no machine.
+//! What is outside the cluster: MAAS, the BMCs and etcd.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use corten_api::{
-    Resource,
     capi::{self, Cluster},
     condition::READY,
-    ipam::{CapiAddress, CapiClaim, IPAddress, IPClaim, IPPool},
     maas::MaasCluster,
-    metal3::Metal3Machine,
-    steward::DataStore,
+    steward::{DataStore, is_inside_cluster},
 };
 use corten_controller::Wait;
 use corten_provision::Probe;
@@ -105,7 +102,7 @@ impl Patient<'_> {
         let (session, mut findings) = (corten_tenants::backup::Session { kube: self.kube, endpoints: &[] }, Vec::new());
         for DataStore { metadata, spec, status } in self.kube.all("").await? {
             let (name, ready) = (&metadata.name, status.conditions.get(READY));
-            let is_inside = spec.endpoints.iter().any(|endpoint| endpoint.contains(".svc"));
+            let is_inside = spec.endpoints.iter().any(|endpoint| is_inside_cluster(endpoint));
             findings.push(match ready {
                 Some(ready) if !ready.is_true() => failure(&ready.message),
                 Some(_) if is_inside => {
@@ -121,60 +118,5 @@ impl Patient<'_> {
             });
         }
         Ok(findings)
-    }
-
-    /// Each holder is read after what it holds, and is made before it.
-    pub(super) async fn leftovers(&self) -> Findings {
-        let mut findings = Vec::new();
-        for host in Host::all(self.kube, self.namespace, "").await?.iter().filter(|host| host.consumer.is_some()) {
-            if let (Some(None), Some(user)) = (host.machine(self.kube).await?, &host.consumer) {
-                let cure = format!(
-                    "If the server is dead, `corten hosts retire -n {} {}`; if it is not, remove its image and its consumerRef to have it wiped",
-                    host.namespace, host.name
-                );
-                findings.push(warning(format!(
-                    "{host} is held by {} {}, which does not exist. {cure}",
-                    user.kind, user.name
-                )));
-            }
-        }
-        let (own, theirs) =
-            tokio::try_join!(self.kube.all::<IPAddress>(self.namespace), self.kube.all::<CapiAddress>(self.namespace))?;
-        let (claims, their_claims) =
-            tokio::try_join!(self.kube.all::<IPClaim>(self.namespace), self.kube.all::<CapiClaim>(self.namespace))?;
-        let machines = BTreeSet::from_iter(
-            self.kube.all::<Metal3Machine>(self.namespace).await?.iter().map(|it| it.metadata.key()),
-        );
-        let claims = BTreeMap::from_iter(
-            claims
-                .iter()
-                .map(|it| &it.metadata)
-                .chain(their_claims.iter().map(|it| &it.metadata))
-                .map(|it| (it.key(), it)),
-        );
-        let own = own.iter().map(|it| (IPAddress::KIND, &it.metadata, &it.spec.address, &it.spec.claim.name));
-        let theirs = theirs
-            .iter()
-            .filter(|it| it.spec.pool_ref.is(&IPPool::KIND))
-            .map(|it| (CapiAddress::KIND, &it.metadata, &it.spec.address, &it.spec.claim_ref.name));
-        for (kind, meta, address, claim) in own.chain(theirs) {
-            let why = match claims.get(&meta.sibling(claim)).map(|claim| claim.annotation(corten_metal3::FOR_MACHINE)) {
-                None => format!(
-                    "its claim {claim} does not exist. If nothing uses it, `kubectl -n {} delete {} {}`",
-                    meta.namespace,
-                    kind.crd_name(),
-                    meta.name
-                ),
-                Some(Some(machine)) if !machines.contains(&meta.sibling(machine)) => {
-                    format!(
-                        "its Metal3Machine {machine} does not exist. It is freed once that machine's host is wiped or retired"
-                    )
-                }
-                Some(_) => continue,
-            };
-            findings
-                .push(warning(format!("The address {address} in namespace {} is taken, and {why}", meta.namespace)));
-        }
-        or_ok(findings, "Every host and address that is taken has its machine or its claim")
     }
 }

@@ -16,12 +16,9 @@ use serde_json::{Value, json};
 
 use super::{Findings, Patient, failure, or_ok};
 use crate::{
-    install::{
-        foreign_crds,
-        manifests::{NAME, webhooks_name},
-    },
+    install::manifests::{NAME, webhooks_name},
     provider::{Description, Provider},
-    takeover::rivals::{Rivals, webhook_for},
+    rivals::{Rivals, sign_of_another},
 };
 
 const REVIEW: Kind =
@@ -189,16 +186,9 @@ impl Patient<'_> {
         let (rivals, mut findings) = (Rivals::read(self.kube, &[]).await?, Vec::new());
         for Installed { provider, description, .. } in &self.installed {
             let running = rivals.of(*provider).into_iter().find(|it| it.rest["spec"]["replicas"] != 0);
-            let kinds = Vec::from_iter(description.definitions.iter().map(|it| it.kind));
             let signs = [
                 running.map(|it| format!("Deployment {} has the rights of its controller", it.metadata.key())),
-                webhook_for(self.kube, &kinds)
-                    .await?
-                    .map(|name| format!("the webhook configuration {name} is another operator's")),
-                foreign_crds(self.kube, &description.definitions)
-                    .await?
-                    .pop()
-                    .map(|name| format!("the CRD {name} is another operator's")),
+                sign_of_another(self.kube, description).await?.map(|sign| format!("{sign} is another operator's")),
             ];
             findings.extend(signs.into_iter().flatten().next().map(|sign| {
                 failure(format!(

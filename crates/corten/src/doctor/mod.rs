@@ -3,6 +3,7 @@
 mod certificates;
 mod hardware;
 mod installation;
+mod leftovers;
 
 use std::time::Duration;
 

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
+use corten_agent_protocol::shown;
 use corten_api::{Resource, loose::Any, metal3};
 use corten_controller::Patch;
 use serde_json::json;
@@ -101,7 +102,7 @@ impl Power {
                 json!({}),
                 host.image
                     .as_ref()
-                    .map(|image| format!("Power on {host}, which then erases its disk and writes {image}.")),
+                    .map(|image| format!("Power on {host}, which then erases its disk and writes {}.", shown(image))),
             ),
             (_, false) => (json!({ "spec": { "online": false } }), None),
         };

@@ -94,7 +94,7 @@ impl Row {
         };
         let zone =
             given("zone").map(|zone| check_label("zone", zone).map(|()| zone.into()).map_err(String::from)).transpose();
-        let (root_disk, labels) = (given("rootdisk").map(root_disk).transpose(), labels(cell("labels")));
+        let (root_disk, labels) = (given("root disk").map(root_disk).transpose(), labels(cell("labels")));
         let login = match given("secret") {
             Some(_) if given("password").is_some() => Err(("secret", "give this or a password, not both".into())),
             Some(name) => object_name(name).map(Login::Secret).map_err(|why| ("secret", why)),
@@ -110,7 +110,7 @@ impl Row {
             bmc.as_ref().err().map(|why| ("bmc", why)),
             login.as_ref().err().map(|(column, why)| (*column, why)),
             mac.as_ref().err().map(|why| ("mac", why)),
-            root_disk.as_ref().err().map(|why| ("rootdisk", why)),
+            root_disk.as_ref().err().map(|why| ("root disk", why)),
             zone.as_ref().err().map(|why| ("zone", why)),
             labels.as_ref().err().map(|why| ("labels", why)),
         ];

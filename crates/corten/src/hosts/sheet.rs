@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-pub const COLUMNS: [&str; 9] = ["name", "bmc", "username", "password", "secret", "mac", "rootdisk", "zone", "labels"];
+pub const COLUMNS: [&str; 9] = ["name", "bmc", "username", "password", "secret", "mac", "root disk", "zone", "labels"];
 
 /// Follows the file, to show whether a quote was left open.
 const END: &str = "\u{1}";
@@ -20,7 +20,7 @@ pub struct Sheet {
 
 fn known(header: &str) -> Option<usize> {
     let bare: String = header.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect();
-    COLUMNS.iter().position(|column| *column == bare)
+    COLUMNS.iter().position(|column| column.replace(' ', "") == bare)
 }
 
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, Vec<String>)> {

@@ -9,6 +9,7 @@ use corten_api::{
     Key, Kind, Resource,
     beskar7::{HELD, PhysicalHost},
     capi::{self, Cluster, Machine},
+    condition::Condition,
     ipam::{CapiClaim, IPClaim, IPPool},
     loose::{either, list, text},
     metal3::{HOST_HELD, Host, Metal3Remediation},
@@ -219,12 +220,19 @@ impl<'a> Tree<'a> {
             }
             () => None,
         };
+        // A control plane reports on each of its machines' pods, and on its etcd member.
+        let is_sick = |it: &&Condition| {
+            it.status == "False" && (it.r#type.ends_with("PodHealthy") || it.r#type == "EtcdMemberHealthy")
+        };
+        let sick = machine.conditions.iter().filter(|it| waiting.is_none() && is_sick(it));
+        let sick =
+            Vec::from_iter(sick.map(|it| Waiting { reason: it.r#type.replace("Healthy", "Unhealthy"), ..it.into() }));
         let inner = used(&machine.spec["infrastructureRef"]).map(|it| Use { uses: own.uses, ..it });
         let remediations =
             self.of(machine, machine.kind).filter(|it| it.kind == Metal3Remediation::KIND.name).map(Line::of);
         Line {
             waiting,
-            notes: own.notes,
+            notes: [own.notes, sick].concat(),
             uses: inner.into_iter().chain(used(&machine.spec["bootstrap"]["configRef"])).collect(),
             children: own.children.into_iter().chain(remediations).collect(),
             ..Line::named(machine).detail([text(&machine.spec["version"])])

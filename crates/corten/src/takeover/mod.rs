@@ -1,7 +1,6 @@
 //! `corten takeover`: replaces the Go providers under running clusters. Every step can be repeated, and the CRDs change
 //! hands only after their controllers have stopped.
 
-pub mod rivals;
 mod survey;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -12,13 +11,13 @@ use corten_api::{
 };
 use corten_controller::{Kube, Patch, Selection};
 use corten_maas::{DEFAULT_SECRET, adoption};
-use rivals::Rivals;
 use serde_json::json;
 use survey::Finding;
 
 use crate::{
     install::{Options, is_foreign, manifests::webhooks_name, other_installer},
     provider::Provider,
+    rivals::{self, Rivals},
 };
 
 const INVENTORY: Kind = Kind::new("clusterctl.cluster.x-k8s.io", "v1alpha3", "Provider", "providers");

@@ -19,7 +19,7 @@ use corten_maas::adoption;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::rivals::Rivals;
+use crate::rivals::Rivals;
 use crate::{install::is_foreign, provider::Provider};
 
 const MOST_SHOWN: usize = 10;

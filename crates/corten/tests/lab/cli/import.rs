@@ -78,7 +78,7 @@ async fn a_root_disk_is_a_device_or_a_serial_number() {
         );
     }
     for disk in ["2x 960 GB", "/dev/disk/by-id/wwn-0x5"] {
-        assert_says(&print(sheet(disk)).await.failed(), &["row 2, column D (Root disk)"]);
+        assert_says(&print(sheet(disk)).await.failed(), &["row 2, column D (root disk)"]);
     }
 }
 

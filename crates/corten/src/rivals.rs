@@ -14,8 +14,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    install::manifests::{DEPLOYMENT, pod_labels},
-    provider::Provider,
+    install::{
+        foreign_crds,
+        manifests::{DEPLOYMENT, pod_labels},
+    },
+    provider::{Description, Provider},
 };
 
 /// On a Deployment that was stopped.
@@ -156,14 +159,16 @@ async fn others_configurations(kube: &Kube, kind: Kind) -> Result<Vec<Any>> {
     Ok(kube.list(kind, &Selection { labels: format!("!{PROVIDER}"), ..Selection::default() }).await?)
 }
 
-/// Shows that another operator is installed, even after Helm or clusterctl has written our label over its CRDs.
-pub async fn webhook_for(kube: &Kube, kinds: &[Kind]) -> Result<Option<String>> {
-    let is_for_them = |it: &Any| list(&it.rest["webhooks"]).iter().any(|webhook| is_own_webhook(webhook, kinds));
-    Ok(others_configurations(kube, ValidatingWebhooks::KIND)
-        .await?
-        .into_iter()
-        .find(is_for_them)
-        .map(|it| it.metadata.name))
+/// What shows that another operator serves a provider's kinds. Its webhook does so even after Helm or clusterctl has
+/// written our label over its CRDs.
+pub async fn sign_of_another(kube: &Kube, provider: &Description) -> Result<Option<String>> {
+    if let Some(name) = foreign_crds(kube, &provider.definitions).await?.pop() {
+        return Ok(Some(format!("the CRD {name}")));
+    }
+    let kinds = Vec::from_iter(provider.definitions.iter().map(|definition| definition.kind));
+    let is_for_them = |it: &Any| list(&it.rest["webhooks"]).iter().any(|webhook| is_own_webhook(webhook, &kinds));
+    let theirs = others_configurations(kube, ValidatingWebhooks::KIND).await?.into_iter().find(is_for_them);
+    Ok(theirs.map(|it| format!("the webhook configuration {}", it.metadata.name)))
 }
 
 /// Theirs fail closed, so with the controller stopped they would refuse every write, to its other kinds too.
