@@ -30,6 +30,6 @@ spec:
       - name: machine
         value:
           imageURL: ${IMAGE_URL}
-          configURL: ${CONFIG_URL}
+          configURL: !!str ${CONFIG_URL:=""}
           osFamily: ${OS_FAMILY:=ubuntu}
           provisioningMode: ${PROVISIONING_MODE:=RemoteConfig}

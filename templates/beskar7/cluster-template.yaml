@@ -37,7 +37,7 @@ spec:
   template:
     spec:
       imageURL: ${IMAGE_URL}
-      configURL: ${CONFIG_URL}
+      configURL: !!str ${CONFIG_URL:=""}
       osFamily: ${OS_FAMILY:=ubuntu}
       provisioningMode: ${PROVISIONING_MODE:=RemoteConfig}
 ---
@@ -114,7 +114,7 @@ spec:
   template:
     spec:
       imageURL: ${IMAGE_URL}
-      configURL: ${CONFIG_URL}
+      configURL: !!str ${CONFIG_URL:=""}
       osFamily: ${OS_FAMILY:=ubuntu}
       provisioningMode: ${PROVISIONING_MODE:=RemoteConfig}
 ---

@@ -1,7 +1,7 @@
 //! The server becomes a Beskar7 machine, and a control plane of its own.
 
 use anyhow::Result;
-use corten_lab::{condition, metal::expose, rack::Images};
+use corten_lab::condition;
 use serde_json::{Value, json};
 
 use super::{Journey, RESERVED, SERVER, Share, Timeline};
@@ -11,9 +11,8 @@ const HOST: &str = "PhysicalHost";
 
 impl Journey {
     pub(super) async fn kubeadm(&self) -> Result<()> {
-        let document = Images::start().await?;
-        let url = expose(&document.publish("site.yaml", "timezone: UTC\n")).await?;
-        let variables = format!("CLUSTER_APIENDPOINT_HOST: {RESERVED}\nCONFIG_URL: {url}\nOS_FAMILY: debian\n");
+        let variables =
+            format!("CLUSTER_APIENDPOINT_HOST: {RESERVED}\nOS_FAMILY: debian\nPROVISIONING_MODE: PreBakedISO\n");
         let flags = ["--flavor=flannel", "--control-plane-machine-count=1", "--worker-machine-count=0"];
         let mut objects = self.generate("beskar7", CLUSTER, &variables, &flags).await?;
         for plane in objects.iter_mut().filter(|object| object["kind"] == "KubeadmControlPlane") {
