@@ -1,6 +1,10 @@
 //! Builds a cluster through Cluster API's real managers, and shows it happening.
 
-use std::{path::Path, sync::Arc, time::Instant};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use corten_lab::{
@@ -9,7 +13,7 @@ use corten_lab::{
     hosting::{DataStore, Hosting},
     kubernetes::documents,
     maas::{self, Maas},
-    manager::Launch,
+    manager::{Launch, Manager},
     rack::{Profile, Rack},
     tools,
 };
@@ -22,7 +26,7 @@ pub struct Demo {
     /// What to build it on
     #[arg(value_enum, default_value = "maas")]
     hardware: Hardware,
-    /// Leave it running until Ctrl-C, and print its kubeconfig
+    /// Leave it running until Ctrl-C, print its kubeconfig, and run each new build of corten in it
     #[arg(long)]
     keep: bool,
 }
@@ -47,12 +51,8 @@ impl Demo {
         let api = lab.admin.api("default");
         let (maas, rack) = (Maas::start(Some(lab.clone())).await?, Rack::start(&lab, &api).await?);
         let launch = Launch::new(&lab, &lab.service_account)?.serving_webhooks(&lab).args(["--maas-poll-interval=1s"]);
-        let _manager = rack
-            .serve_boots(launch)?
-            .env("MAAS_ENDPOINT", &maas.url)
-            .env("MAAS_API_KEY", &maas::key("admin"))
-            .start()
-            .await?;
+        let launch = rack.serve_boots(launch)?.env("MAAS_ENDPOINT", &maas.url).env("MAAS_API_KEY", &maas::key("admin"));
+        let manager = launch.start().await?;
 
         let mut _hosting = None;
         let flags = ["--target-namespace=default", "--worker-machine-count=2"];
@@ -99,7 +99,7 @@ impl Demo {
         status.envs(std::env::vars().filter(|(name, _)| ["TERM", "NO_COLOR"].contains(&name.as_str())));
         let came_up = status.args(["status", "--watch", "--wait", &patience]).status().await?.success();
         ensure!(came_up, "the cluster did not come up; the lines above say what it waits for");
-        say("Every Machine is ready");
+        say("Every Machine is ready. Simulated servers run no pods, so Cluster API misses etcd on them");
 
         if self.keep {
             println!("export KUBECONFIG={}", lab.kubeconfig);
@@ -112,8 +112,31 @@ impl Demo {
                 println!("export MAAS_ENDPOINT={} MAAS_API_KEY={}", maas.url, maas::key("admin"));
             }
             say("Use those in another shell, and try `corten status` or `corten doctor`. Ctrl-C stops the lab");
-            tokio::signal::ctrl_c().await?;
+            say(&format!("The manager logs to {}, and is replaced after each `cargo build`", launch.log.display()));
+            tokio::select! {
+                stopped = tokio::signal::ctrl_c() => stopped?,
+                () = follow_builds(&lab, &launch, manager, say) => {}
+            }
         }
         Ok(())
+    }
+}
+
+/// A build that does not start leaves the lab as it is, for the next.
+async fn follow_builds(lab: &Lab, launch: &Launch, manager: Manager, say: impl Fn(&str)) {
+    let built = || lab.corten.metadata().and_then(|file| file.modified()).ok();
+    let (mut running, mut manager) = (built(), Some(manager));
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        if built().is_some() && built() != running {
+            (running, _) = (built(), manager.take());
+            let start = async {
+                let installed = lab.install().await?;
+                ensure!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
+                launch.start().await
+            };
+            manager = start.await.inspect_err(|error| say(&format!("{error:#}"))).ok();
+            manager.iter().for_each(|_| say("The new build is installed, and runs"));
+        }
     }
 }
