@@ -27,7 +27,7 @@ pub async fn webhooks(lab: &Lab, calls: usize) -> Result<()> {
         .await;
     let older = |count| json!({ "uid": "1", "desiredAPIVersion": "infrastructure.cluster.x-k8s.io/v1beta1", "objects": vec![&machine; count] });
     for (what, verb, request, calls) in [
-        ("Admission", "validate", json!({ "uid": "1", "object": machine, "oldObject": machine }), calls),
+        ("Admission", "validate", json!({ "uid": "1", "object": machine }), calls),
         ("Conversion of one", "convert", older(1), calls),
         ("Conversion of 500", "convert", older(500), calls.div_ceil(100)),
     ] {

@@ -12,6 +12,7 @@ mod maas;
 mod metal3;
 mod moves;
 mod packages;
+mod reference;
 mod schemas;
 mod takeover;
 
@@ -29,6 +30,13 @@ async fn scenario(tier: Tier) -> Scenario {
 /// For a test that changes what all namespaces share.
 async fn private_lab() -> Arc<Lab> {
     Arc::new(Lab::start(Tier::Api, CORTEN.as_ref()).await.unwrap())
+}
+
+fn crds() -> Vec<Value> {
+    let printed = std::process::Command::new(CORTEN).args(["install", "--print"]).output().unwrap();
+    let mut objects = corten_lab::kubernetes::documents(&String::from_utf8(printed.stdout).unwrap());
+    objects.retain(|object| object["kind"] == "CustomResourceDefinition");
+    objects
 }
 
 /// The YAML blocks of a requirement.

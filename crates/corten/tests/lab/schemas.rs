@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use corten_lab::{kubernetes::documents, list, name, tools};
 use serde_json::Value;
 
-fn files(folder: &Path) -> Vec<PathBuf> {
+pub fn files(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect()
 }
@@ -58,10 +58,7 @@ fn incompatibilities(theirs: &Value, ours: &Value, path: &str, found: &mut Vec<S
 #[test]
 #[ignore = "needs CORTEN_SHARED"]
 fn every_upstream_path_is_kept_and_nothing_is_newly_required() {
-    let printed = std::process::Command::new(crate::CORTEN).args(["install", "--print"]).output().unwrap();
-    let mut ours = documents(&String::from_utf8(printed.stdout).unwrap());
-    ours.retain(|object| object["kind"] == "CustomResourceDefinition");
-
+    let ours = crate::crds();
     let (mut found, mut compared) = (Vec::new(), Vec::new());
     for file in files(&tools::shared("reference/upstream-crds")) {
         let Some(crd) = ours.iter().find(|crd| {
