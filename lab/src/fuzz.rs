@@ -12,6 +12,11 @@ pub fn seeds() -> Range<u64> {
     crate::setting("CORTEN_SEED").map_or(0..crate::setting("CORTEN_SEEDS").unwrap_or(2), |seed| seed..seed + 1)
 }
 
+/// For a history that takes minutes: by default, only one.
+pub fn few_seeds() -> impl Iterator<Item = u64> {
+    seeds().rev().take(if crate::setting("CORTEN_SEEDS").is_some() { usize::MAX } else { 1 })
+}
+
 /// Says which seed repeats a failure.
 pub fn random(seed: u64) -> StdRng {
     eprintln!("CORTEN_SEED={seed}");

@@ -90,6 +90,7 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let output = File::options().create(true).append(true).open(&log)?;
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "GOGC" || name == "GOMEMLIMIT"));
         command.process_group(SANDBOX.group).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
         let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         Ok(Self { child: Mutex::new(child), log })

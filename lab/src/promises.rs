@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{Scenario, Tier, condition, faults::Call, maas::Status, name, operator::HOST, play::BOOTSTRAP_DATA};
@@ -39,6 +39,10 @@ impl Scenario {
     pub async fn finish(mut self) {
         self.keeps_promises().await;
         self.checked = true;
+        // Cluster API would go on dialling what is left, for as long as the other tests run.
+        for cluster in if self.lab.tier == Tier::Cluster { self.api.list("Cluster").await } else { Vec::new() } {
+            let _ = self.api.try_patch("Cluster", name(&cluster), json!({ "spec": { "paused": true } })).await;
+        }
     }
 
     pub async fn keeps_promises(&self) {

@@ -52,6 +52,9 @@ struct Rest {
 /// Every build selects the same packages, so that they share one set of compiled dependencies.
 const PRODUCT_AND_LAB: [&str; 4] = ["--locked", "--workspace", "--exclude", "xtask"];
 
+/// Tests that `e2e` runs. Kept short, and on the newest Cluster API, they would only repeat others.
+const ONLY_AT_LENGTH: [&str; 3] = ["guarantees::older::", "soak::beskar7", "soak::metal3_beside_the_operator"];
+
 fn main() -> ExitCode {
     match perform(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -104,9 +107,12 @@ fn test(rest: &Rest) -> Result<()> {
             .args(PRODUCT_AND_LAB)
             .arg("--")
             .args(filter)
+            .args(ONLY_AT_LENGTH.iter().flat_map(|name| ["--skip", name]))
             .args(&rest.args)
             // Tests mostly wait, so they are not tied to the number of cores.
-            .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").as_deref().unwrap_or("8"))
+            .env("RUST_TEST_THREADS", std::env::var("RUST_TEST_THREADS").as_deref().unwrap_or("12"))
+            // Go's programs take most of the CPU, and less of it with more memory.
+            .envs([("GOGC", "400"), ("GOMEMLIMIT", "1500MiB")])
             .env("CORTEN_TOOLS", &tools))
     };
     // By a word in their names.
@@ -148,10 +154,10 @@ fn e2e(arguments: &[String]) -> Result<()> {
         "journeys" => {
             release::Release::lean().build(tools.join("dist"))?;
             tools::install_pod_programs(&tools)?;
-            node::NodeImage::refresh(&tools, |archive| run(lab("dev", "containers")?.arg(archive)))?;
+            node::NodeImage::refresh(&tools, |archive| run(lab("test", "containers")?.arg(archive)))?;
             // On emulated CPUs, kubeadm alone takes minutes.
             let patience = std::env::var("CORTEN_PATIENCE_SECONDS").unwrap_or("900".into());
-            return run(lab("dev", "e2e")?.args(arguments).env("CORTEN_PATIENCE_SECONDS", patience));
+            return run(lab("test", "e2e")?.args(arguments).env("CORTEN_PATIENCE_SECONDS", patience));
         }
         part @ ("boot" | "beskar7") => {
             boot::BootImage::lean().refresh(&tools)?;
@@ -162,14 +168,14 @@ fn e2e(arguments: &[String]) -> Result<()> {
         }
         other => bail!("there is no part `{other}`; see `cargo xtask help e2e`"),
     }
-    run(lab("dev", "e2e")?.args(arguments))
+    run(lab("test", "e2e")?.args(arguments))
 }
 
 fn lab(profile: &str, subcommand: &str) -> Result<Command> {
     let tools = tools::install()?;
     run(cargo("build").args(PRODUCT_AND_LAB).args(["--profile", profile]))?;
     let mut lab =
-        Command::new(target_folder()?.join(if profile == "dev" { "debug" } else { profile }).join("corten-lab"));
+        Command::new(target_folder()?.join(if profile == "release" { profile } else { "debug" }).join("corten-lab"));
     lab.arg(subcommand).env("CORTEN_TOOLS", tools);
     Ok(lab)
 }

@@ -52,6 +52,7 @@ impl Component {
             }
         }
         for crd in &mut crds {
+            drop_descriptions(crd);
             crd["metadata"]["labels"] =
                 json!({ "cluster.x-k8s.io/provider": self.provider, "clusterctl.cluster.x-k8s.io": "" });
             if self.provider != CORE.provider {
@@ -61,6 +62,18 @@ impl Component {
             }
         }
         Ok(crds)
+    }
+}
+
+/// They are most of a CRD, and so of the API server's work on it.
+fn drop_descriptions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_descriptions),
+        Value::Object(fields) => {
+            fields.retain(|name, field| name != "description" || !field.is_string());
+            fields.values_mut().for_each(drop_descriptions);
+        }
+        _ => {}
     }
 }
 

@@ -97,6 +97,8 @@ impl ApiServer {
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--authorization-mode=RBAC",
+            // All of a proxy's watches share one connection.
+            "--http2-max-streams-per-connection=10000",
             "--kubelet-preferred-address-types=InternalIP",
         ]);
         // Only a real kubelet needs the token that it mounts.

@@ -38,8 +38,7 @@ impl Proxy {
     async fn rewriting(upstream: &Access, faults: &Faults, target: fn(&Uri) -> String) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let access = Access { url: format!("http://{}", listener.local_addr()?), ..upstream.clone() };
-        // One HTTP/2 connection carries only a hundred watches.
-        let (http, upstream) = (upstream.builder().http1_only().build()?, Arc::new(upstream.clone()));
+        let (http, upstream) = (upstream.http(), Arc::new(upstream.clone()));
         let router = faults.around(move |parts: Parts, body: Bytes| {
             let mut headers = parts.headers;
             headers.remove(header::HOST);

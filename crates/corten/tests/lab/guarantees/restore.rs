@@ -179,7 +179,7 @@ async fn restore(api: &Api, backup: &Objects, seed: u64) {
 #[tokio::test]
 async fn a_stale_backup_in_any_order_touches_no_server_and_reissues_nothing() {
     let second = crate::private_lab().await;
-    for seed in fuzz::seeds() {
+    for seed in fuzz::few_seeds() {
         let (mut s, store, _balancer) = site(&["kept", "gone"]).await;
         let backup = everything(&s.api).await;
         let late = join_all(Provider::ALL.map(|provider| run(&s, provider, "late"))).await;

@@ -236,7 +236,7 @@ async fn leads(manager: &Manager) -> bool {
 async fn soak(provider: Provider, tier: Tier, short: (usize, usize), long: (usize, usize)) {
     let (most, wanted) = if is_long() { long } else { short };
     let corten = std::env::var(LONG).unwrap_or(crate::CORTEN.into());
-    for seed in fuzz::seeds().rev().take(if std::env::var_os("CORTEN_SEEDS").is_some() { usize::MAX } else { 1 }) {
+    for seed in fuzz::few_seeds() {
         let mut seeds = fuzz::random(seed);
         let mut random = || StdRng::seed_from_u64(seeds.random());
         let mut s = Scenario::new(Arc::new(Lab::start(tier, corten.as_ref()).await.unwrap())).await;

@@ -118,4 +118,5 @@ async fn the_hosted_flavour_is_accepted_with_no_endpoint_given() {
         let (_, warnings) = s.api.try_apply(&object, "&dryRun=All&fieldValidation=Strict").await.unwrap();
         assert_eq!(warnings, [""; 0]);
     }
+    s.finish().await;
 }
