@@ -7,7 +7,7 @@ permissions:
 jobs:
   release:
     runs-on: ubuntu-latest
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4

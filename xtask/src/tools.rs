@@ -12,19 +12,13 @@ use anyhow::{Context, Result, ensure};
 use crate::{conda, run};
 
 pub const KUBERNETES: &str = "1.34.3";
-const CONDA: &[&str] = &[
-    "kubernetes-server==1.34.3",
-    "kubernetes-client==1.34.3",
-    "kubernetes-helm=3",
-    "go-nocgo=1.26",
-    "python=3.11",
-    "pip",
-];
+const CONDA: &[&str] =
+    &["kubernetes-server==1.34.3", "kubernetes-client==1.34.3", "kubernetes-helm=4", "python=3.15", "pip"];
 /// One minor version earlier, to upgrade from.
 const PREVIOUS: &str = "kubernetes-server==1.33.4";
 const PYPI: &[&str] = &[
     "python-libmaas==0.6.8",
-    "pyftpdlib==2.1.0",
+    "pyftpdlib==2.2.0",
     "sushy==5.14.0",
     "sushy-tools==2.2.0",
     "setuptools<81",
@@ -74,7 +68,7 @@ pub fn install() -> Result<PathBuf> {
     })?;
     let programs: Vec<_> = GO.iter().map(|(name, _)| *name).collect();
     step(&prefix, "Go modules", &programs.join(", "), include_str!("../tools/go.mod"), || {
-        build_cluster_api(&prefix, "tools", GO, &prefix)
+        build_cluster_api("tools", GO, &prefix)
     })?;
     Ok(prefix)
 }
@@ -97,7 +91,7 @@ pub fn install_node(version: &str) -> Result<PathBuf> {
 
 pub fn install_pod_programs(tools: &Path) -> Result<()> {
     let pins = include_str!("../tools/node/go.mod");
-    step(tools, "more Go modules", "CoreDNS, flannel", pins, || build_go(tools, "tools/node", NODE_GO, tools))
+    step(tools, "more Go modules", "CoreDNS, flannel", pins, || build_go("tools/node", NODE_GO, tools))
 }
 
 /// A second set of tools, with the oldest Kubernetes and Cluster API.
@@ -109,7 +103,7 @@ pub fn install_oldest() -> Result<PathBuf> {
         for same in ["bin/etcd", "bin/clusterctl"].into_iter().filter(|same| !prefix.join(same).exists()) {
             std::os::unix::fs::symlink(tools.join(same), prefix.join(same))?;
         }
-        build_cluster_api(&tools, "tools/oldest", OLDEST_GO, &prefix)
+        build_cluster_api("tools/oldest", OLDEST_GO, &prefix)
     })?;
     Ok(prefix)
 }
@@ -173,21 +167,20 @@ pub fn step(
     Ok(fs::write(stamp, wanted)?)
 }
 
-fn go(tools: &Path, module: &str) -> Result<Command> {
-    let (mut go, cache) = (Command::new(tools.join("bin/go")), cache_folder()?);
+fn go(module: &str) -> Result<Command> {
+    ensure!(is_on_path("go"), "Go 1.27 is needed, and there is no `go` on the PATH; see https://go.dev/doc/install");
+    let (mut go, cache) = (Command::new("go"), cache_folder()?);
     go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(module))
-        .env_remove("GOROOT")
-        .env("GOTOOLCHAIN", "local")
         .env("GOFLAGS", "-modcacherw -buildvcs=false")
         .env("GOMODCACHE", cache.join("go/modules"))
         .env("GOCACHE", cache.join("go/build"));
     Ok(go)
 }
 
-fn build_go(tools: &Path, module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
+fn build_go(module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
     for (index, (name, package)) in programs.iter().enumerate() {
         eprintln!("Building {name} ({} of {})", index + 1, programs.len());
-        let mut go = go(tools, module)?;
+        let mut go = go(module)?;
         // Only flannel has a part in C.
         go.envs([("CGO_ENABLED", if *name == "flanneld" { "1" } else { "0" }), ("CC", "cc")]);
         run(go.args(["build", "-ldflags=-s -w", "-o"]).arg(prefix.join("bin").join(name)).arg(package))?;
@@ -195,10 +188,10 @@ fn build_go(tools: &Path, module: &str, programs: &[(&str, &str)], prefix: &Path
     Ok(())
 }
 
-fn build_cluster_api(tools: &Path, module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
-    build_go(tools, module, programs, prefix)?;
+fn build_cluster_api(module: &str, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
+    build_go(module, programs, prefix)?;
     // The lab installs Cluster API's CRDs and webhooks from the module that it built.
-    let listed = go(tools, module)?.args(["list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"]).output()?;
+    let listed = go(module)?.args(["list", "-m", "-f", "{{.Dir}}", "sigs.k8s.io/cluster-api"]).output()?;
     ensure!(listed.status.success(), "{}", String::from_utf8_lossy(&listed.stderr));
     let link = prefix.join("cluster-api");
     if link.is_symlink() {

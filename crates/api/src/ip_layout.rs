@@ -136,7 +136,7 @@ impl UsableRange {
             return Err("ends before it starts".into());
         }
 
-        let mut usable = Numbers::from_iter([first..=last]);
+        let mut usable = Numbers::from_iter(std::iter::once(first..=last));
         if !is_tiny(network) {
             exclude_network_addresses(&mut usable, network, last)?;
         }
@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn a_search_from_an_offset_wraps_round_even_in_the_largest_pool() {
         let layout = layout(json!({ "pools": [{ "subnet": "::/0" }] })).unwrap();
-        assert_eq!(layout.first_free(&Numbers::from_iter([7..=u128::MAX]), 1 << 100), Some(1));
+        assert_eq!(layout.first_free(&Numbers::from_iter(std::iter::once(7..=u128::MAX)), 1 << 100), Some(1));
         assert_eq!(layout.count_free(&Numbers::new()), u128::MAX);
     }
 

@@ -176,8 +176,7 @@ fn ftp(url: &Url) -> Result<(Option<u64>, Box<dyn Read + Send>)> {
         stream.set_read_timeout(Some(SILENCE)).map(|()| stream)
     };
     // The data comes from the same host, whichever the server names.
-    let data =
-        move |named: SocketAddr| dial(SocketAddr::new(address.ip(), named.port())).map_err(FtpError::ConnectionError);
+    let data = move |named: SocketAddr| dial(SocketAddr::new(address.ip(), named.port())).map_err(FtpError::Io);
     let mut control = FtpStream::connect_with_stream(dial(address)?)?.passive_stream_builder(data);
     let [user, password, path] =
         [url.username(), url.password().unwrap_or("anonymous"), url.path().trim_start_matches('/')]

@@ -151,7 +151,7 @@ mod tests {
         assert!(leaf.key.starts_with("-----BEGIN EC PRIVATE KEY-----\n"));
         assert_eq!(leaf.fingerprint().unwrap().len(), 64);
         assert_eq!(leaf.renew_at().unwrap(), now + SignedDuration::from_hours(19));
-        assert!(matches!(Identity { key: authority.key, ..leaf }.fingerprint(), Err(Error::WrongKey)));
+        std::assert_matches!(Identity { key: authority.key, ..leaf }.fingerprint(), Err(Error::WrongKey));
 
         let (public, private) = signing_key_pair().unwrap();
         assert!(private.starts_with("-----BEGIN RSA PRIVATE KEY-----\n"));

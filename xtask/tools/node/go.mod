@@ -1,6 +1,6 @@
 module lab-node-tools
 
-go 1.26.0
+go 1.27.0
 
 require (
 	cloud.google.com/go/auth v0.20.0 // indirect

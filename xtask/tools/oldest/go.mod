@@ -1,6 +1,6 @@
 module corten/tools/oldest
 
-go 1.26
+go 1.27.0
 
 tool (
 	sigs.k8s.io/cluster-api

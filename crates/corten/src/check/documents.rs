@@ -166,7 +166,7 @@ fn lines_of(text: &str) -> HashMap<String, usize> {
     }
     let (mut lines, mut open) = (HashMap::new(), Vec::<(String, Inside)>::new());
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
-        if matches!(event, Event::MappingEnd | Event::SequenceEnd) {
+        if matches!(event, Event::MappingEnd { .. } | Event::SequenceEnd { .. }) {
             open.pop();
         }
         let path = match open.last_mut() {
@@ -179,8 +179,8 @@ fn lines_of(text: &str) -> HashMap<String, usize> {
         };
         lines.entry(path.clone()).or_insert(span.start.line());
         match event {
-            Event::MappingStart(..) => open.push((path, Inside::Map(None))),
-            Event::SequenceStart(..) => open.push((path, Inside::List(0))),
+            Event::MappingStart { .. } => open.push((path, Inside::Map(None))),
+            Event::SequenceStart { .. } => open.push((path, Inside::List(0))),
             _ => {}
         }
     }

@@ -67,7 +67,7 @@ impl Sheet {
             bail!("this is a workbook or another binary file; save the sheet as CSV");
         }
         let text = format!("{}\n{END}\n", text.replace("\r\n", "\n").replace('\r', "\n"));
-        let candidates = [b',', b';', b'\t', b'|'].into_iter().flat_map(|delimiter| {
+        let candidates = b",;\t|".iter().copied().flat_map(|delimiter| {
             let rows = records(&text, delimiter).take(LONGEST_TITLE);
             rows.map(move |(number, cells)| {
                 (cells.iter().filter_map(|cell| known(cell)).count(), std::cmp::Reverse(number), delimiter, cells)

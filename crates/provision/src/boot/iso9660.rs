@@ -91,7 +91,7 @@ impl Volume {
         let descriptors = volume.stock.part(start..start + 8 * SECTOR as u64).read_blocking()?;
         ensure!(descriptors.starts_with(b"\x01CD001"), "it is not an ISO image");
         for (bytes, descriptor) in
-            descriptors.chunks_exact(SECTOR).zip((start..).step_by(SECTOR)).take_while(|(it, _)| it[0] != 255)
+            descriptors.as_chunks::<SECTOR>().0.iter().zip((start..).step_by(SECTOR)).take_while(|(it, _)| it[0] != 255)
         {
             let is_joliet = bytes[0] == 2 && bytes[88..].starts_with(b"%/");
             let root = extent_of(&bytes[ROOT]).filter(|_| bytes[0] == 1 || is_joliet);

@@ -159,7 +159,7 @@ mod tests {
         for address in
             ["https://bmc", "redfish+ftp://bmc", "redfish:///redfish/v1", "redfish://root:pw@bmc", "redfish://bmc:x"]
         {
-            assert!(matches!(read(address), Err(BadAddress::Invalid(_))), "{address}");
+            std::assert_matches!(read(address), Err(BadAddress::Invalid(_)), "{address}");
         }
     }
 }

@@ -132,10 +132,11 @@ impl Poller {
     }
 
     async fn poll_transitions(&self) {
-        for round in 0_u64.. {
+        // Failures are rare, so only every third round asks for them.
+        for with_failures in [true, false, false].into_iter().cycle() {
             let started = Instant::now();
             let deploying = self.oldest_first(|entry| entry.is_deploying());
-            let outcomes: &[_] = if round % 3 == 0 { &["deployed", "failed_deployment"] } else { &["deployed"] };
+            let outcomes: &[_] = if with_failures { &["deployed", "failed_deployment"] } else { &["deployed"] };
             for batch in deploying.chunks(FILTERED_BATCH) {
                 for status in outcomes {
                     let _ = self.fetch(batch, Some(status)).await;
