@@ -116,7 +116,7 @@ impl Line {
             }
             None if ["operationalStatus", "address", "indexes", "kubernetesResources", "usedBy"]
                 .iter()
-                .any(|it| seen.status.get(it).is_some()) =>
+                .any(|it| seen.status.get(it).is_some_and(|it| it != "")) =>
             {
                 None
             }
@@ -160,5 +160,21 @@ impl Line {
     pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
         visit(self);
         self.children.iter().for_each(|child| child.walk(visit));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_host_without_conditions_is_ready_only_once_its_operator_has_reported() {
+        let reason = |reported: &str| {
+            let host = json!({ "metadata": { "name": "r1" }, "status": { "operationalStatus": reported } });
+            Line::of(&serde_json::from_str(&host.to_string()).unwrap()).waiting.map(|it| it.reason)
+        };
+        assert_eq!([reason(""), reason("OK")], [Some(PENDING.into()), None]);
     }
 }
