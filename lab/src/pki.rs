@@ -5,7 +5,7 @@ use std::{io, net::TcpListener, sync::Arc};
 use anyhow::Result;
 use axum::Router;
 use axum_server::tls_rustls::RustlsConfig;
-use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,6 +20,7 @@ impl Pair {
     pub fn authority() -> Result<Self> {
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         params.distinguished_name.push(DnType::CommonName, "lab CA");
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
@@ -42,7 +43,9 @@ impl Pair {
         self.issue(params)
     }
 
-    fn issue(&self, params: CertificateParams) -> Result<Self> {
+    fn issue(&self, mut params: CertificateParams) -> Result<Self> {
+        // Python's clients insist on it.
+        params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;
         Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })

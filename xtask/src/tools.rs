@@ -21,7 +21,7 @@ const PYPI: &[&str] = &[
     "pyftpdlib==2.2.0",
     "sushy==5.14.0",
     "sushy-tools==2.2.0",
-    "setuptools<81",
+    "setuptools",
     "configobj",
     "jinja2",
     "jsonpatch",

@@ -279,7 +279,8 @@ async fn it_checks_signatures_as_the_real_maas_did() {
 #[tokio::test]
 async fn python_libmaas_can_allocate_deploy_and_release() {
     const SCRIPT: &str = "
-import sys, maas.client
+import asyncio, sys, maas.client
+asyncio.set_event_loop(asyncio.new_event_loop())
 client = maas.client.connect(sys.argv[1], apikey=sys.argv[2])
 machine = client.machines.allocate(cpus=8, tags=['gpu'])
 machine.deploy(distro_series='custom/k8s', user_data=b'#cloud-config', wait=True, wait_interval=0.05)

@@ -356,7 +356,9 @@ async fn cloud_init_makes_the_right_network_of_a_bond_with_a_vlan_and_both_famil
 
     // PyYAML reads YAML 1.1, in which 52:54:00:12:34:56 without quotes is a number.
     const SCRIPT: &str = "
-import json, sys, yaml
+import json, sys, types, yaml
+# Python has dropped this module, which only Azure and NetBSD need.
+sys.modules['crypt'] = types.ModuleType('crypt')
 from cloudinit.cmd.main import main
 json.dump(yaml.safe_load(sys.argv[1]), open('network_data.json', 'w'))
 sys.argv = 'cloud-init devel net-convert -p network_data.json -k network_data.json -d . -D ubuntu -O netplan'.split() + sys.argv[2:]
