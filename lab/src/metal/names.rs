@@ -17,6 +17,8 @@ pub async fn serve(api: Api) -> Result<()> {
     command.args(["--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts", "--local=/local/svc/"]);
     command.args(["--bind-interfaces", "--listen-address", ADDRESS, "--addn-hosts"]).arg(&hosts);
     let server = Process::spawn(&mut command, folder.join("dnsmasq.log"))?;
+    // A signal that comes any sooner kills it.
+    server.until_log(|log| log.contains("started")).await;
     // The first field is the address, and the others make the name.
     let publish = async |kind: &str, fields: &[&str]| {
         let line = |object: Value| {
