@@ -63,7 +63,10 @@ impl Journey {
             let is_the_clusters = |it: &&Value| corten_lab::name(it).starts_with(CLUSTER);
             api.until_all(kind, |all| !all.iter().any(is_the_clusters)).await;
         }
-        ensure!(!self.tenants_keys().await?.contains(CLUSTER), "the tenant's data is still there");
+        // Only the note of which namespace has had its user outlives a tenant.
+        let keys = self.tenants_keys().await?;
+        let left = keys.split(char::is_control).find(|key| key.contains(CLUSTER) && !key.contains("corten/homes/"));
+        ensure!(left.is_none(), "the tenant's data is still there: {left:?}");
         timeline.finish();
         Ok(())
     }
