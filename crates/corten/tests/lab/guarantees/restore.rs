@@ -277,6 +277,8 @@ async fn after_an_etcd_snapshot_a_server_that_was_installed_since_keeps_running_
     let late = run(&s, provider, "late").await;
     let running = provider.running(&s, &late);
     s.kill();
+    // A host that is on needs consent, and the next machine must find one to get as far as its address.
+    s.rack.servers().iter().find(|server| server.name != running.as_ref().unwrap().0).unwrap().bmc.set_power(false);
 
     s.lab.go_back_to(&snapshot).await.unwrap();
     s.kubectl(&["annotate", "bmh,physicalhost,metal3machine", "--all", "--overwrite", "corten/restored=1"]).await;
