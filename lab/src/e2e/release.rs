@@ -58,7 +58,17 @@ pub async fn run() -> Result<()> {
     );
     lab.tool(
         "helm",
-        &["install", "corten", &chart, "-n", "corten-system", "--take-ownership", "--set-json", &env],
+        &[
+            "install",
+            "corten",
+            &chart,
+            "-n",
+            "corten-system",
+            "--take-ownership",
+            "--force-conflicts",
+            "--set-json",
+            &env,
+        ],
         &[],
     )
     .await?;
