@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use corten_agent_protocol::{Bios, Cpu, Firmware, Hardware, Nic, SystemVendor};
 use corten_api::{Key, core::Secret};
 use corten_controller::{Error as KubeError, Wait};
-use corten_redfish::{Bmc, Error, Reset, Source, System};
+use corten_redfish::{Bmc, Error, Power, Reset, Source, System};
 use tokio::time::Instant;
 
 use crate::{
@@ -32,7 +32,7 @@ pub struct Sent {
     first: Instant,
     last: Instant,
     /// Whether the boot source is set, so that a repeat cannot pull the medium from under a server that is starting.
-    is_prepared: bool,
+    pub is_prepared: bool,
     pub outcome: Result<(), Wait>,
 }
 
@@ -66,6 +66,12 @@ impl Link {
                 Step::On(start) => {
                     if !is_prepared {
                         self.prepare(fleet, system, start, media).await?;
+                        // A former leader's last request, or a person, may have started it with its drive empty.
+                        if matches!(start, Start::Agent(_) | Start::Medium(_))
+                            && self.bmc.system().await?.power() != Power::Off
+                        {
+                            return Ok(());
+                        }
                         is_prepared = true;
                     }
                     Reset::On

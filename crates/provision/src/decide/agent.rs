@@ -115,7 +115,7 @@ impl Decision<'_> {
                 _ => format!("The server did not power on within {}", span(patience)),
             });
         }
-        self.switch_on(Start::Agent(boot.id.clone()))?;
+        self.boot_from(Start::Agent(boot.id.clone()))?;
         wait("Booting", "Waiting for the server to boot the agent, which takes as long as its firmware does")
     }
 

@@ -36,6 +36,8 @@ pub struct Facts<'a> {
     pub writable: Result<(), Wait>,
     /// The last step that this manager has carried out.
     pub done: Option<Step>,
+    /// Whether its last attempt to start the server ended before the boot source was set.
+    pub is_unprepared: bool,
     /// The BMC's inventory, once that has been asked for.
     pub inventory: Option<Hardware>,
     pub now: Timestamp,
@@ -240,6 +242,14 @@ impl Decision<'_> {
             Power::Off => Break(Next::Do(Step::On(start), wait)),
             Power::Unsettled => Break(Next::Wait(wait)),
         }
+    }
+
+    /// A server that has come on ahead of its medium runs something else, and is started again.
+    fn boot_from(&self, medium: Start) -> Go {
+        if self.facts.is_unprepared {
+            self.switch_off(Stop::Hard)?;
+        }
+        self.switch_on(medium)
     }
 
     fn eject(&self) -> Go {

@@ -127,7 +127,7 @@ impl Decision<'_> {
         }
         match install.form {
             Form::Written => self.switch_on(Start::Disk)?,
-            Form::Live => self.switch_on(Start::Medium(payload.url))?,
+            Form::Live => self.boot_from(Start::Medium(payload.url))?,
             Form::Installer => self.await_installer()?,
         }
         // It has only just started.

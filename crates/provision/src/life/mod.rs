@@ -37,6 +37,7 @@ pub struct Memory {
     /// From that answer: `OK`, `Warning`, `Critical`, or empty.
     pub health: Box<str>,
     sent: Option<Box<Sent>>,
+    is_unprepared: bool,
     /// The version of the payload whose contents could be put together.
     writable: Option<String>,
     was_in_trouble: bool,
@@ -50,6 +51,7 @@ impl Default for Memory {
             reading: None,
             health: Box::default(),
             sent: None,
+            is_unprepared: false,
             writable: None,
             was_in_trouble: false,
         }
@@ -199,6 +201,7 @@ impl<K: HostKind> Life<K> {
             bootable: self.bootable(pass, memory, record).await,
             writable: self.writable(pass, memory, wanted, record).await,
             done: memory.sent.as_ref().filter(|sent| sent.outcome.is_ok()).map(|sent| sent.step.clone()),
+            is_unprepared: memory.is_unprepared,
             inventory: None,
             now: now(),
             listening_since: memory.since,
@@ -286,6 +289,9 @@ impl<K: HostKind> Life<K> {
         let mut sent = memory.sent.take().map(|sent| *sent);
         let outcome = link.carry_out(&self.fleet, system, &step, &mut sent).await;
         let pause = sent.as_ref().map_or(Duration::ZERO, |sent| sent.next_look(self.fleet.settings.bmc_step_interval));
+        if let Some(Sent { step: Step::On(_), is_prepared, .. }) = sent {
+            memory.is_unprepared = !is_prepared;
+        }
         memory.sent = sent.map(Box::new);
         memory.reading.iter_mut().for_each(|(_, expires)| *expires = Instant::now());
         match outcome {

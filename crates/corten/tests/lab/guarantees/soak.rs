@@ -244,8 +244,6 @@ async fn soak(provider: Provider, tier: Tier, short: (usize, usize), long: (usiz
             "--log-level=warn",
             "--maas-poll-interval=250ms",
             "--maas-sweep-interval=2s",
-            // A server that misses the agent's medium is booted again only after this.
-            "--boot-timeout=1m",
         ]);
         provider.add_servers(&s, most * CLUSTERS).await;
         let (cycles, machines, owners, record) = Default::default();
