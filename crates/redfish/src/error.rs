@@ -67,6 +67,11 @@ impl Error {
         self.mentions("ResourceAtUriInUnknownFormat")
     }
 
+    /// Dell's could not fetch the medium, which is no fault of the drive.
+    pub(crate) fn misses_image(&self) -> bool {
+        ["RAC0720", "RAC0904"].iter().any(|id| self.mentions(id))
+    }
+
     /// With what to do about it.
     pub fn advising(self, advice: &str) -> Self {
         Self::Unfit(format!("{self}; {advice}"))

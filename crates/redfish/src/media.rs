@@ -34,7 +34,7 @@ impl Bmc {
                 if outcome.as_ref().is_err_and(|error| matches!(error.status(), Some(405) | None)) {
                     outcome = tried.clone();
                 }
-                if !tried.as_ref().is_err_and(Error::is_objection) {
+                if !tried.as_ref().is_err_and(|error| error.is_objection() && !error.misses_image()) {
                     outcome = tried;
                     break;
                 }

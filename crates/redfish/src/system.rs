@@ -88,7 +88,10 @@ impl Bmc {
             Err(error) if error.status() != Some(404) => Err(error),
             _ => {
                 *self.system_path.lock() = None;
-                Err(Error::Unfit(format!("the BMC has no server at {path}; it has {}", paths(&self.servers().await?))))
+                let servers = self.servers().await?;
+                let missing = Error::Unfit(format!("the BMC has no server at {path}; it has {}", paths(&servers)));
+                // A BMC that was restarting may have it again.
+                servers.into_iter().find(|system| system.path() == path).ok_or(missing)
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Every vendor's ways, and the faults that other provisioners have met in the field.
 
-use corten_lab::{faults::Fault, rack::PASSWORD};
+use corten_lab::{
+    faults::{Fault, Trap},
+    rack::PASSWORD,
+};
 
 use super::*;
 
@@ -45,6 +48,49 @@ async fn an_override_that_is_accepted_and_dropped_powers_nothing_on() {
     assert!(server.bmc.faults.calls("ResetType").is_empty());
     server.bmc.change(|state| state.ignores_overrides = false);
     until_state(&s, "h", "available").await;
+    s.finish().await;
+}
+
+/// A leader that was frozen may still send its last request.
+#[tokio::test]
+async fn a_server_that_comes_on_ahead_of_its_medium_is_started_again() {
+    let s = site(&[]).await;
+    let live = json!({ "url": s.rack.images.publish("live.iso", "a live system"), "format": "live-iso" });
+    for (name, is_inserted) in [("inserted", true), ("refused", false)] {
+        let server = s.rack.add_server(name, Profile::default()).await.unwrap();
+        let hold = || server.bmc.faults.once("InsertMedia", Fault::HoldRequest);
+        let get_ahead = async |insert: Trap, boots: usize| {
+            insert.sprung().await;
+            server.bmc.set_power(true);
+            server.bmc.until(|state| state.boots.len() == boots).await;
+            if is_inserted {
+                insert.release();
+            }
+        };
+        let insert = hold();
+        s.api.apply(s.rack.enrol(name, &server.bmc, "").await).await;
+        get_ahead(insert, 1).await;
+        until_state(&s, name, "available").await;
+
+        let insert = hold();
+        set(&s, name, json!({ "online": true, "image": live })).await;
+        get_ahead(insert, 3).await;
+        until_state(&s, name, "provisioned").await;
+        server.bmc.until(|state| state.boots.len() == 4).await;
+        assert_eq!(server.bmc.boots(), [Booted::Nothing, Booted::Agent, Booted::Nothing, Booted::Medium]);
+    }
+    s.finish().await;
+}
+
+#[tokio::test]
+async fn a_medium_that_was_out_of_reach_does_not_go_to_a_drive_that_cannot_boot() {
+    let s = site(&[]).await;
+    let server = s.rack.add_server("h", Profile::named("idrac9")).await.unwrap();
+    let refusal = r#"{"error":{"@Message.ExtendedInfo":[{"MessageId":"IDRAC.2.8.RAC0904"}]}}"#;
+    let _unreachable = server.bmc.faults.once("InsertMedia", Fault::Fail(400, refusal));
+    s.api.apply(s.rack.enrol("h", &server.bmc, "").await).await;
+    until_state(&s, "h", "available").await;
+    assert_eq!(server.bmc.boots(), [Booted::Agent]);
     s.finish().await;
 }
 
