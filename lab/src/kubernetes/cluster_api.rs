@@ -20,8 +20,9 @@ struct Component {
     provider: &'static str,
 }
 
+/// `ReconcilerRateLimiting` must stay on: without it a MachineSet acts on a stale cache, and deletes new machines.
 const NEWER_FLAGS: [&str; 3] = [
-    "--feature-gates=ClusterTopology=true,ReconcilerRateLimiting=false",
+    "--feature-gates=ClusterTopology=true",
     "--skip-crd-migration-phases=StorageVersionMigration",
     "--skip-crd-migration-phases=CleanupManagedFields",
 ];
