@@ -88,7 +88,9 @@ fn admit(known: &[Known], object: &mut Value, findings: &mut Findings) -> bool {
         let is_said = |finding: &String| {
             path(finding) == kind.name || findings.errors.iter().any(|said| path(said).starts_with(&path(finding)))
         };
-        ruled.errors.retain(|finding| is_whole || !is_said(finding));
+        for list in [&mut ruled.errors, &mut ruled.warnings] {
+            list.retain(|finding| is_whole || !is_said(finding));
+        }
         findings.errors.append(&mut ruled.errors);
         findings.warnings.append(&mut ruled.warnings);
         object

@@ -77,6 +77,12 @@ fn hosts(nics: &[Option<&str>]) -> String {
 }
 
 #[tokio::test]
+async fn a_field_of_the_wrong_type_is_not_also_called_missing() {
+    let said = offline("check -", SITE.replace("prefix: 24", "prefix: '24'")).await.failed();
+    assert!(said.contains("spec.prefix") && !said.contains("is not set"), "{said}");
+}
+
+#[tokio::test]
 async fn it_agrees_with_the_api_server() {
     let (s, folder) = (crate::scenario(Tier::Api).await, corten_lab::scratch("check").unwrap());
     let maas = |from: &str, to: &str| MAAS.replace(from, to);
