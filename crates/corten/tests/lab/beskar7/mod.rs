@@ -4,7 +4,6 @@ mod admission;
 mod claims;
 mod images;
 mod installers;
-mod journeys;
 mod templates;
 
 use std::sync::Arc;
@@ -21,9 +20,9 @@ use crate::{
     hosts::{has_data, put_data},
 };
 
-const HOST: &str = "PhysicalHost";
+pub const HOST: &str = "PhysicalHost";
 const MACHINE: &str = "Beskar7Machine";
-const TEMPLATE: &str = "Beskar7MachineTemplate";
+pub const TEMPLATE: &str = "Beskar7MachineTemplate";
 
 /// A manager, and a cluster `c` that is ready for machines.
 pub async fn cluster(flags: &[&str]) -> Scenario {
@@ -52,7 +51,7 @@ pub fn from_image(s: &Scenario) -> Value {
     json!({ "imageURL": images.system("node")["url"], "osFamily": "ubuntu", "configURL": images.publish("node.yaml", "timezone: UTC\n") })
 }
 
-fn with(mut spec: Value, more: Value) -> Value {
+pub fn with(mut spec: Value, more: Value) -> Value {
     more.as_object().unwrap().iter().for_each(|(field, value)| spec[field] = value.clone());
     spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
     spec
@@ -72,7 +71,7 @@ async fn remove_machine(s: &Scenario, name: &str) {
     s.api.until_gone(MACHINE, name).await;
 }
 
-fn template(name: &str, spec: Value) -> Value {
+pub fn template(name: &str, spec: Value) -> Value {
     json!({ "kind": TEMPLATE, "metadata": { "name": name }, "spec": { "template": { "spec": spec } } })
 }
 

@@ -5,7 +5,6 @@ mod bad_input;
 mod crashes;
 mod credentials;
 mod dns;
-mod journeys;
 mod life_cycle;
 mod ownership;
 mod simulator;

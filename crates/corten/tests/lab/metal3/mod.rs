@@ -3,7 +3,6 @@
 mod conversion;
 pub mod data;
 mod hosts;
-mod journeys;
 mod remediation;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -13,7 +12,7 @@ use corten_lab::{
 };
 use serde_json::{Value, json};
 
-const MACHINE: &str = "Metal3Machine";
+pub const MACHINE: &str = "Metal3Machine";
 const CLUSTER: &str = "Metal3Cluster";
 const V1BETA1: &str = "infrastructure.cluster.x-k8s.io/v1beta1";
 
@@ -84,7 +83,7 @@ pub async fn parsed(s: &Scenario, machine: &str, key: &str) -> Value {
 }
 
 /// Waits until nothing of any machine is left, and every host is free.
-async fn until_nothing_is_left(s: &Scenario) {
+pub async fn until_nothing_is_left(s: &Scenario) {
     for kind in [MACHINE, "Metal3DataClaim", "Metal3Data", "IPClaim", "IPAddress"] {
         s.api.until_all(kind, |all| all.is_empty()).await;
     }

@@ -1,9 +1,15 @@
-//! Whole clusters, through Cluster API's real managers and clusterctl.
+//! Clusters from our MAAS templates, and from those of the requirement.
 
-use corten_lab::{Lab, condition, kubernetes::documents, maas::Status, pki::Pair, tools};
+use corten_lab::{
+    Lab, Scenario, Tier, condition,
+    kubernetes::documents,
+    maas::{IMAGE, Status},
+    pki::Pair,
+    tools,
+};
+use serde_json::{Value, json};
 
-use super::*;
-use crate::workers;
+use crate::{maas::*, workers};
 
 const VARIABLES: [(&str, &str); 7] = [
     ("MAAS_DNS_DOMAIN", "maas"),

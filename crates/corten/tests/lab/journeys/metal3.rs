@@ -1,13 +1,14 @@
-//! Whole clusters from our templates, through Cluster API's real managers.
+//! Clusters from our Metal3 templates.
 
 use corten_lab::{
+    Scenario, Tier,
     clusterctl::metal3_variables,
     name,
     rack::{Booted, Profile},
 };
+use serde_json::{Value, json};
 
-use super::*;
-use crate::{until_running, workers};
+use crate::{metal3::*, until_running, workers};
 
 /// Three hosts and three machines, so there is no spare. `network` keeps this cluster's addresses apart.
 async fn build(flavor: &str, network: &str) -> (Scenario, Vec<Value>) {

@@ -1,9 +1,13 @@
-//! Whole clusters from our templates, through Cluster API's real managers.
+//! Clusters from our Beskar7 templates.
 
-use corten_lab::clusterctl::beskar7_variables;
+use corten_lab::{
+    Scenario, Tier,
+    clusterctl::beskar7_variables,
+    rack::{Booted, Profile, disks},
+};
+use serde_json::{Value, json};
 
-use super::*;
-use crate::{until_running, workers};
+use crate::{beskar7::*, until_running, workers};
 
 /// Two hosts and two machines, so there is no spare.
 async fn build(flavor: &str, endpoint: &str) -> (Scenario, Vec<Value>) {
