@@ -178,122 +178,119 @@ async fn maas_servers_are_marked_and_nothing_else_even_when_it_is_interrupted() 
 #[tokio::test]
 #[ignore = "needs CORTEN_SHARED"]
 async fn metal3_is_taken_over_in_either_stored_version_with_no_write_to_a_bmc() {
-    for version in ["v1beta1", "v1beta2"] {
-        let mut s = blank().await;
-        upstream_crds(&s.api, "metal3", (version == "v1beta1").then_some(version)).await;
-        let (namespace, api_version) = (s.api.namespace.clone(), format!("{INFRASTRUCTURE}/{version}"));
-        let old = s.api.clone().at(
-            &api_version,
-            &["Metal3Cluster", "Metal3Machine", "Metal3DataTemplate", "Metal3DataClaim", "Metal3Data"],
-        );
-        let (image, server) = (s.rack.images.system("node"), s.rack.add_server("h", Profile::default()).await.unwrap());
-        let file = std::fs::File::options().write(true).open(server.machine.drive("system")).unwrap();
-        std::os::unix::fs::FileExt::write_all_at(&file, &disks::system_image("old"), 0).unwrap();
-        server.bmc.set_power(true);
-        old.play_cluster(json!({ "kind": "Metal3Cluster", "metadata": { "name": "c" }, "spec": { "controlPlaneEndpoint": { "host": "vip.invalid", "port": 6443 } } }), json!({})).await;
-        old.set_status("Cluster", "c", json!({ "initialization": { "infrastructureProvisioned": true } })).await;
-        old.play_kubeconfig("c").await;
-        let local = |name: &str| json!({ "name": name, "namespace": namespace });
-        let (spec, provider_id) =
-            (json!({ "image": image, "dataTemplate": local("data") }), format!("metal3://{namespace}/h/m"));
-        let mut machine = json!({ "kind": "Metal3Machine", "spec": spec, "metadata": {
+    tokio::join!(take_metal3_over("v1beta1"), take_metal3_over("v1beta2"));
+}
+
+async fn take_metal3_over(version: &str) {
+    let mut s = blank().await;
+    upstream_crds(&s.api, "metal3", (version == "v1beta1").then_some(version)).await;
+    let (namespace, api_version) = (s.api.namespace.clone(), format!("{INFRASTRUCTURE}/{version}"));
+    let old = s
+        .api
+        .clone()
+        .at(&api_version, &["Metal3Cluster", "Metal3Machine", "Metal3DataTemplate", "Metal3DataClaim", "Metal3Data"]);
+    let (image, server) = (s.rack.images.system("node"), s.rack.add_server("h", Profile::default()).await.unwrap());
+    let file = std::fs::File::options().write(true).open(server.machine.drive("system")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, &disks::system_image("old"), 0).unwrap();
+    server.bmc.set_power(true);
+    old.play_cluster(json!({ "kind": "Metal3Cluster", "metadata": { "name": "c" }, "spec": { "controlPlaneEndpoint": { "host": "vip.invalid", "port": 6443 } } }), json!({})).await;
+    old.set_status("Cluster", "c", json!({ "initialization": { "infrastructureProvisioned": true } })).await;
+    old.play_kubeconfig("c").await;
+    let local = |name: &str| json!({ "name": name, "namespace": namespace });
+    let (spec, provider_id) =
+        (json!({ "image": image, "dataTemplate": local("data") }), format!("metal3://{namespace}/h/m"));
+    let mut machine = json!({ "kind": "Metal3Machine", "spec": spec, "metadata": {
             "name": "m", "finalizers": [format!("metal3machine.{INFRASTRUCTURE}")], "annotations": { "metal3.io/BareMetalHost": format!("{namespace}/h") },
         } });
-        machine["spec"]["providerID"] = json!(provider_id);
-        old.play_machine("c", machine, json!({})).await;
-        old.apply(json!({ "kind": "Node", "metadata": { "name": "m" }, "spec": { "providerID": provider_id } })).await;
-        let owner = |it: &Value| json!([{ "apiVersion": it["apiVersion"], "kind": it["kind"], "name": name(it), "uid": it["metadata"]["uid"], "controller": true }]);
-        let meta = |name: &str, by: &Value, finalizers: &[&str]| json!({ "name": name, "ownerReferences": owner(by), "finalizers": finalizers, "labels": { "cluster.x-k8s.io/cluster-name": "c" } });
-        let machine = old
-            .set_status(
-                "Metal3Machine",
-                "m",
-                json!({ "renderedData": local("data-0"), "networkData": local("m-networkdata") }),
-            )
-            .await;
-        let network = json!({
-            "links": { "ethernets": [{ "id": "up", "type": "phy", "macAddress": { "fromHostInterface": "enp1s0" } }] },
-            "networks": { "ipv4": [{ "id": "nodes", "link": "up", "ipAddressFromIPPool": "pool" }] },
-        });
-        let mut template =
-            json!({ "kind": "Metal3DataTemplate", "metadata": { "name": "data" }, "spec": { "networkData": network } });
-        if version == "v1beta1" {
-            template["spec"]["clusterName"] = json!("c");
-        }
-        old.apply(template).await;
-        old.apply_yaml("{kind: IPPool, metadata: {name: pool}, spec: {namePrefix: pool, prefix: 24, pools: [{start: 192.0.2.10, end: 192.0.2.20}]}}").await;
-        let [of_machine, of_claim, of_data] =
-            ["machine", "dataclaim", "data"].map(|kind| format!("metal3{kind}.{INFRASTRUCTURE}"));
-        let claim = json!({ "kind": "Metal3DataClaim", "metadata": meta("m", &machine, &[&of_machine, &of_claim]), "spec": { "template": local("data") }, "status": { "renderedData": local("data-0") } });
-        let claim = leave(&old, claim).await;
-        let data = json!({ "index": 0, "claim": local("m"), "template": local("data"), "networkData": local("m-networkdata") });
-        let data = leave(&old, json!({ "kind": "Metal3Data", "metadata": meta("data-0", &claim, &[&of_claim, &of_data]), "spec": data, "status": { "ready": true } })).await;
-        let wish = json!({ "kind": "IPClaim", "metadata": meta("data-0-pool", &data, &[&of_data, "ipclaim.ipam.metal3.io"]), "spec": { "pool": local("pool") }, "status": { "address": local("pool-192-0-2-10") } });
-        let address =
-            json!({ "address": "192.0.2.10", "prefix": 24, "claim": local("data-0-pool"), "pool": local("pool") });
-        old.apply(json!({ "kind": "IPAddress", "metadata": meta("pool-192-0-2-10", &leave(&old, wish).await, &["ipaddress.ipam.metal3.io"]), "spec": address })).await;
-        old.apply(json!({ "kind": "Secret", "metadata": meta("m-networkdata", &data, &[]), "stringData": { "networkData": "as: Go wrote it" } })).await;
-
-        let mut host = s.rack.enrol("h", &server.bmc, &server.machine.macs()[0]).await;
-        host["metadata"] = meta("h", &machine, &["baremetalhost.metal3.io"]);
-        let consumer =
-            json!({ "apiVersion": api_version, "kind": "Metal3Machine", "name": "m", "namespace": namespace });
-        let given = json!({ "online": true, "image": image, "consumerRef": consumer, "userData": local("m"), "networkData": local("m-networkdata") });
-        given.as_object().unwrap().iter().for_each(|(field, value)| host["spec"][field] = value.clone());
-        let disk = json!({ "name": "/dev/sda", "serialNumber": "system", "sizeBytes": 8_u64 << 30 });
-        host["status"] = json!({
-            "errorCount": 0, "errorMessage": "", "operationalStatus": "OK", "poweredOn": true, "provisioningFailCount": 0,
-            "provisioning": { "ID": "2c9c4d0e", "state": "provisioned", "image": image },
-            "hardware": { "storage": [disk], "nics": [{ "name": "enp1s0", "mac": server.machine.macs()[0] }] },
-        });
-        leave(&old, host).await;
-        old.apply(json!({ "kind": HOST, "metadata": { "name": "ancient" }, "spec": { "online": false, "bmc": { "address": "ipmi://bmc.invalid", "credentialsName": "x" } } })).await;
-        rival(&old, "capm3-system", INFRASTRUCTURE, "metal3machines/status", "Metal3Machine").await;
-        rival(&old, "metal3-ipam-system", "ipam.metal3.io", "ippools/status", "IPPool").await;
-        rival(&old, "operator", "metal3.io", "hardwaredata", HOST).await;
-
-        let (succeeded, said) = takeover(&s, &[]).await;
-        assert!(succeeded, "{said}");
-        assert_says(
-            &said,
-            &["metal3: will be taken over", "hosts: cannot be taken over", "ancient: spec.bmc.address means IPMI"],
-        );
-        apply_without_the_engine(&s).await;
-        old.delete(HOST, "ancient").await;
-        let before = secrets(&s).await;
-        let _collector = apply_and_start(&mut s).await;
-        assert_eq!(s.api.until_ready("Metal3Machine", "m").await["spec"]["providerID"], provider_id);
-        s.api.until_ready(HOST, "h").await;
-        s.settles().await;
-        assert!(
-            server.bmc.faults.writes().is_empty() && secrets(&s).await == before && replicas(&s, "operator").await == 0
-        );
-
-        s.rack.add_host("more", Profile::default(), |_| {}).await;
-        s.api
-            .play_machine(
-                "c",
-                json!({ "kind": "Metal3Machine", "metadata": { "name": "new" }, "spec": spec }),
-                json!({}),
-            )
-            .await;
-        s.api.until_ready("Metal3Machine", "new").await;
-        let addresses =
-            async || s.api.list("IPAddress").await.iter().map(|it| it["spec"]["address"].clone()).collect::<Vec<_>>();
-        assert_eq!(addresses().await, ["192.0.2.10", "192.0.2.11"]);
-        s.api.delete("Metal3Machine", "m").await;
-        // The image that the lab wrote has no config drive, so its disk is not provably the system's.
-        s.api.until_reason(HOST, "h", "ConsentNeeded").await;
-        s.api.annotate(HOST, "h", "corten/may-erase", Some("yes")).await;
-        s.api.until_gone("Metal3Machine", "m").await;
-        let freed = s.api.until(HOST, "h", |it| it["spec"]["consumerRef"].is_null()).await;
-        s.api.until_all("IPAddress", |all| all.len() == 1).await;
-        assert!(
-            freed["metadata"]["ownerReferences"].is_null()
-                && disks::installed(&server.machine.drive("system")).is_none()
-        );
-        s.finish().await;
+    machine["spec"]["providerID"] = json!(provider_id);
+    old.play_machine("c", machine, json!({})).await;
+    old.apply(json!({ "kind": "Node", "metadata": { "name": "m" }, "spec": { "providerID": provider_id } })).await;
+    let owner = |it: &Value| json!([{ "apiVersion": it["apiVersion"], "kind": it["kind"], "name": name(it), "uid": it["metadata"]["uid"], "controller": true }]);
+    let meta = |name: &str, by: &Value, finalizers: &[&str]| json!({ "name": name, "ownerReferences": owner(by), "finalizers": finalizers, "labels": { "cluster.x-k8s.io/cluster-name": "c" } });
+    let machine = old
+        .set_status(
+            "Metal3Machine",
+            "m",
+            json!({ "renderedData": local("data-0"), "networkData": local("m-networkdata") }),
+        )
+        .await;
+    let network = json!({
+        "links": { "ethernets": [{ "id": "up", "type": "phy", "macAddress": { "fromHostInterface": "enp1s0" } }] },
+        "networks": { "ipv4": [{ "id": "nodes", "link": "up", "ipAddressFromIPPool": "pool" }] },
+    });
+    let mut template =
+        json!({ "kind": "Metal3DataTemplate", "metadata": { "name": "data" }, "spec": { "networkData": network } });
+    if version == "v1beta1" {
+        template["spec"]["clusterName"] = json!("c");
     }
+    old.apply(template).await;
+    old.apply_yaml("{kind: IPPool, metadata: {name: pool}, spec: {namePrefix: pool, prefix: 24, pools: [{start: 192.0.2.10, end: 192.0.2.20}]}}").await;
+    let [of_machine, of_claim, of_data] =
+        ["machine", "dataclaim", "data"].map(|kind| format!("metal3{kind}.{INFRASTRUCTURE}"));
+    let claim = json!({ "kind": "Metal3DataClaim", "metadata": meta("m", &machine, &[&of_machine, &of_claim]), "spec": { "template": local("data") }, "status": { "renderedData": local("data-0") } });
+    let claim = leave(&old, claim).await;
+    let data =
+        json!({ "index": 0, "claim": local("m"), "template": local("data"), "networkData": local("m-networkdata") });
+    let data = leave(&old, json!({ "kind": "Metal3Data", "metadata": meta("data-0", &claim, &[&of_claim, &of_data]), "spec": data, "status": { "ready": true } })).await;
+    let wish = json!({ "kind": "IPClaim", "metadata": meta("data-0-pool", &data, &[&of_data, "ipclaim.ipam.metal3.io"]), "spec": { "pool": local("pool") }, "status": { "address": local("pool-192-0-2-10") } });
+    let address =
+        json!({ "address": "192.0.2.10", "prefix": 24, "claim": local("data-0-pool"), "pool": local("pool") });
+    old.apply(json!({ "kind": "IPAddress", "metadata": meta("pool-192-0-2-10", &leave(&old, wish).await, &["ipaddress.ipam.metal3.io"]), "spec": address })).await;
+    old.apply(json!({ "kind": "Secret", "metadata": meta("m-networkdata", &data, &[]), "stringData": { "networkData": "as: Go wrote it" } })).await;
+
+    let mut host = s.rack.enrol("h", &server.bmc, &server.machine.macs()[0]).await;
+    host["metadata"] = meta("h", &machine, &["baremetalhost.metal3.io"]);
+    let consumer = json!({ "apiVersion": api_version, "kind": "Metal3Machine", "name": "m", "namespace": namespace });
+    let given = json!({ "online": true, "image": image, "consumerRef": consumer, "userData": local("m"), "networkData": local("m-networkdata") });
+    given.as_object().unwrap().iter().for_each(|(field, value)| host["spec"][field] = value.clone());
+    let disk = json!({ "name": "/dev/sda", "serialNumber": "system", "sizeBytes": 8_u64 << 30 });
+    host["status"] = json!({
+        "errorCount": 0, "errorMessage": "", "operationalStatus": "OK", "poweredOn": true, "provisioningFailCount": 0,
+        "provisioning": { "ID": "2c9c4d0e", "state": "provisioned", "image": image },
+        "hardware": { "storage": [disk], "nics": [{ "name": "enp1s0", "mac": server.machine.macs()[0] }] },
+    });
+    leave(&old, host).await;
+    old.apply(json!({ "kind": HOST, "metadata": { "name": "ancient" }, "spec": { "online": false, "bmc": { "address": "ipmi://bmc.invalid", "credentialsName": "x" } } })).await;
+    rival(&old, "capm3-system", INFRASTRUCTURE, "metal3machines/status", "Metal3Machine").await;
+    rival(&old, "metal3-ipam-system", "ipam.metal3.io", "ippools/status", "IPPool").await;
+    rival(&old, "operator", "metal3.io", "hardwaredata", HOST).await;
+
+    let (succeeded, said) = takeover(&s, &[]).await;
+    assert!(succeeded, "{said}");
+    assert_says(
+        &said,
+        &["metal3: will be taken over", "hosts: cannot be taken over", "ancient: spec.bmc.address means IPMI"],
+    );
+    apply_without_the_engine(&s).await;
+    old.delete(HOST, "ancient").await;
+    let before = secrets(&s).await;
+    let _collector = apply_and_start(&mut s).await;
+    assert_eq!(s.api.until_ready("Metal3Machine", "m").await["spec"]["providerID"], provider_id);
+    s.api.until_ready(HOST, "h").await;
+    s.settles().await;
+    assert!(
+        server.bmc.faults.writes().is_empty() && secrets(&s).await == before && replicas(&s, "operator").await == 0
+    );
+
+    s.rack.add_host("more", Profile::default(), |_| {}).await;
+    s.api
+        .play_machine("c", json!({ "kind": "Metal3Machine", "metadata": { "name": "new" }, "spec": spec }), json!({}))
+        .await;
+    s.api.until_ready("Metal3Machine", "new").await;
+    let addresses =
+        async || s.api.list("IPAddress").await.iter().map(|it| it["spec"]["address"].clone()).collect::<Vec<_>>();
+    assert_eq!(addresses().await, ["192.0.2.10", "192.0.2.11"]);
+    s.api.delete("Metal3Machine", "m").await;
+    // The image that the lab wrote has no config drive, so its disk is not provably the system's.
+    s.api.until_reason(HOST, "h", "ConsentNeeded").await;
+    s.api.annotate(HOST, "h", "corten/may-erase", Some("yes")).await;
+    s.api.until_gone("Metal3Machine", "m").await;
+    let freed = s.api.until(HOST, "h", |it| it["spec"]["consumerRef"].is_null()).await;
+    s.api.until_all("IPAddress", |all| all.len() == 1).await;
+    assert!(
+        freed["metadata"]["ownerReferences"].is_null() && disks::installed(&server.machine.drive("system")).is_none()
+    );
+    s.finish().await;
 }
 
 async fn apply_without_the_engine(s: &Scenario) {
